@@ -104,6 +104,10 @@ class Machine:
         self._network.set_power(self.radio, False)
         self.services.detach()
 
+    def jump_clock(self, seconds: float) -> None:
+        self._skew, self._wake_for = self._skew + seconds, math.inf
+        self._book_poll()
+
     def transmit(self, datagram: bytes, neighbour: int | None) -> None:
         self._network.transmit(self.radio, datagram, neighbour)
 
@@ -125,12 +129,14 @@ class Machine:
                 self._book_poll()
 
     def on_routed(self, source: int, datagram: bytes) -> None:
-        self.node.on_datagram(source, datagram, self.now)
-        self._book_poll()
+        if self.on:
+            self.node.on_datagram(source, datagram, self.now)
+            self._book_poll()
 
     def on_no_route(self, destination: int) -> None:
-        self.node.on_no_route(destination, self.now)
-        self._book_poll()
+        if self.on:
+            self.node.on_no_route(destination, self.now)
+            self._book_poll()
 
     def read_gauges(self, interval_s: float) -> None:
         """Hand the node its traffic counters and its battery level."""

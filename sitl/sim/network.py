@@ -44,8 +44,8 @@ class Network:
         self.tables: dict[int, dict[int, int]] = {node: {} for node in world.ids}
         self.steered: dict[Flow, dict[int, int]] = {}  # the nodes that steer each flow, and their next hops
         self.radio_of = {node: radio for radio, node in enumerate(world.ids)}
-        self.on_datagram = on_datagram  # faults are injected by wrapping this
-        self._on_routed, self._on_no_route = on_routed, on_no_route
+        self.on_datagram, self.on_routed = on_datagram, on_routed  # faults are injected by wrapping these
+        self._on_no_route = on_no_route
         self._ids, self._clock, self._scorer = world.ids, clock, scorer
         self._holds: list[Hold[Packet]] = [Hold() for _ in world.ids]
         self._bytes: list[dict[Flow, int]] = [defaultdict(int) for _ in world.ids]
@@ -69,7 +69,7 @@ class Network:
         source = self._ids[radio]
         arrival = self.radio_of.get(destination), source, datagram
         packet = Packet(
-            (source, destination, dscp), len(datagram) + UDP_HEADERS, self._on_routed, arrival, overhead=True
+            (source, destination, dscp), len(datagram) + UDP_HEADERS, self.on_routed, arrival, overhead=True
         )
         self._clock.after(0, self.forward, radio, packet)
 
