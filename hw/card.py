@@ -12,6 +12,7 @@ from hw import boards, debs, release, ssh, tools
 from hw.image import LINUX, FirstBoot, Image, Partition
 from hw.machine import Machine
 from hw.target import Contents
+from onboard.errors import UserError
 
 INIT = "/usr/sbin/hedgehop-init"
 ALIGN = 4 << 20  # an SD card's erase block
@@ -38,6 +39,7 @@ SETTINGS = {
     "etc/systemd/system.conf.d/90-hedgehop.conf": "[Manager]\nRuntimeWatchdogSec=15\n",  # a Pi's longest
     # Our software is read-only and was not unpacked by this Python, so its compiled form is kept with the data.
     "etc/systemd/system/hedgehop.service.d/card.conf": _CACHED,
+    "etc/systemd/system/hedgehop.service.d/flags.conf": "[Service]\nEnvironmentFile=-/data/flags\n",
     "etc/systemd/system/hedgehop-.service.d/card.conf": _CACHED,
     "var/lib/NetworkManager/NetworkManager.state": "[main]\nWirelessEnabled=true\n",  # or it blocks every radio
 }
@@ -60,6 +62,8 @@ class Cards:
         self._work, self._ssh_key = work, ssh_key
         self._layers: dict[tuple[object, ...], Path] = {}
         self.first_boot, self.platform = image.first_boot(), image.platform()
+        if ssh_key and not image.has("/usr/sbin/sshd"):
+            raise UserError(f"{source.name} has no SSH server: use Raspberry Pi OS Lite, or leave out --ssh-key")
         image.write_boot("cmdline.txt", kernel_command_line(image.read_boot("cmdline.txt"), self.first_boot))
         image.write_boot("config.txt", boards.firmware_config(image.read_boot("config.txt"), board))
         image.add_program(INIT, (release.SYSTEM / "card-init").read_bytes())
@@ -71,7 +75,8 @@ class Cards:
         data = Partition(LINUX, software.end, DATA_BYTES)
         self._image.add_partitions(software, data)
         self._image.label(machine.name)
-        return Contents({0: self._image.path, software.start: layer, data.start: self._data(machine)}, data.end)
+        parts = {0: self._image.path, software.start: layer, data.start: self._data(machine)}
+        return Contents(parts, data.end, machine.name)
 
     def _layer(self, machine: Machine) -> Path:
         key = machine.command, machine.interface, frozenset(machine.extras)

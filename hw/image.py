@@ -9,10 +9,9 @@ from typing import Literal, NamedTuple
 from hw import tools
 from hw.progress import CHUNK, progress, write_sparsely
 from hw.release import ELF_MACHINES, PYTHONS, Platform
-from hw.target import label
+from hw.target import SECTOR, label
 from onboard.errors import UserError
 
-SECTOR = 512
 MAX_BYTES = 64 << 30
 LINUX, _FAT = 0x83, (0x06, 0x0B, 0x0C, 0x0E)
 _TABLE_AT, _ENTRY = 446, struct.Struct("<4xB3xII")  # type, first sector, sectors

@@ -7,11 +7,15 @@ import msgspec
 import tomlkit
 
 from groundstation.roster import ROSTER
+from groundstation.settings import Settings
 from hw import radio
+from hw.keys import check_keys
 from onboard import config
+from onboard.drivers.port import parse_url
 from onboard.errors import UserError
 from onboard.files import read_text
 from onboard.host import STATION
+from onboard.links.policies import ROUTERS
 
 
 class Machine:
@@ -28,9 +32,8 @@ class Machine:
         self.radio.check_against(settings)
         if not self.is_station and (folder / ROSTER).exists():
             raise UserError(f"{folder} holds the station's roster, which must not fly: use a folder under nodes/")
-        for name in ("fleet.key", "station.pub"):
-            config.read_key(folder / "keys" / name)
-        radio.read_keys(folder)
+        check_keys(folder)
+        _check_settings(settings)
 
         text = tomlkit.parse(read_text(folder / "config.toml"))
         text["interface"] = self.interface
@@ -53,6 +56,16 @@ class Machine:
             (folder / name).touch(0o600)
             (folder / name).write_bytes(data)
         folder.chmod(0o700)
+
+
+def _check_settings(settings: config.Config) -> None:
+    """What would stop the agent must show here, since nobody logs in to a card."""
+    if settings.router not in ROUTERS:
+        raise UserError(f"there is no router {settings.router!r}: set `router` to one of {', '.join(ROUTERS)}")
+    if settings.mavlink:
+        parse_url(settings.mavlink)
+    if settings.node == STATION:
+        Settings.of(settings)
 
 
 def _models(folder: Path, settings: config.Config) -> list[Path]:

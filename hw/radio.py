@@ -14,6 +14,8 @@ FILE = "radio.toml"
 INTERFACE = "mesh0"  # the radio's name, unless config.toml gives another
 WORLD = "00"  # the rules that hold everywhere: channels 1 to 11, at low power
 CHANNELS = (*range(1, 14), *range(36, 49, 4), *range(149, 166, 4))  # those that need no radar detection
+# wpa_supplicant shuts out a peer whose handshakes were lost, as at the edge of range, until it forgets that peer.
+FORGET_PEER_S = 30  # its own default is 300
 
 
 class Radio(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -57,7 +59,7 @@ class Radio(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         network += security if self.mode == "mesh" else ["mode=1", "key_mgmt=NONE"]
         # A P2P device would keep the Pi's own chip too busy to change mode.
         general = ["p2p_disabled=1", f"ap_scan={1 if self.mode == 'mesh' else 2}", f"freq_list={self.mhz}"]
-        return "\n".join([*general, "network={", *network, "}\n"])
+        return "\n".join([*general, f"mesh_max_inactivity={FORGET_PEER_S}", "network={", *network, "}\n"])
 
 
 def load(folder: Path) -> Radio:

@@ -15,15 +15,19 @@ from hw import tools
 from hw.progress import CHUNK, progress, write_sparsely
 from onboard.errors import UserError
 
+SECTOR = 512
 DEVICES = Path("/dev")
 _LABEL_BYTES = 32  # at the start of the first sector, where a PC keeps boot code and a Pi keeps nothing
 _DISCARD = 0x1277
+_DATA_PARTITION = struct.Struct("<502xII")  # the fourth's first sector and its count of sectors
+_PACKED = (".bz2", ".gz", ".xz", ".zip", ".zst")
 _COLUMNS = "PATH,TYPE,SIZE,MODEL,RM,HOTPLUG,RO,FSTYPE,LABEL,MOUNTPOINT"
 
 
 class Contents(NamedTuple):
     parts: dict[int, Path]  # by offset
     size: int
+    owner: str
 
     def chunks(self, action: str) -> Iterator[tuple[int, bytes]]:
         with progress(action, sum(path.stat().st_size for path in self.parts.values())) as bar:
@@ -42,9 +46,11 @@ def at_stake(path: Path) -> str | None:
     """What writing to `path` would erase, in words. Raises if it must not be written at all."""
     if path.is_block_device():
         listing = tools.run("lsblk", "-Jb", "--tree", "-o", _COLUMNS, path.resolve(), remedy="insert the card")
-        return describe_device(json.loads(listing)["blockdevices"][0]) + _owner(path)
+        return describe_device(json.loads(listing)["blockdevices"][0]) + _whose(path)
+    if path.suffix.lower() in _PACKED:
+        raise UserError(f"{path} would not be compressed: name an .img file")
     if path.is_file():
-        return f"the file {path}, {_size(path.stat().st_size)}{_owner(path)}"
+        return f"the file {path}, {_size(path.stat().st_size)}{_whose(path)}"
     among_devices = path.resolve().is_relative_to(DEVICES) and not path.resolve().is_relative_to(DEVICES / "shm")
     if path.exists() or among_devices or not path.parent.is_dir():
         raise UserError(f"{path} is not a card or a place for a file: insert the card, and find its name with lsblk")
@@ -56,6 +62,8 @@ def describe_device(disk: dict[str, Any]) -> str:
     name, parts = disk["path"], disk.get("children", [])
     if disk["type"] not in ("disk", "loop"):
         raise UserError(f"{name} is only part of a disk: name the whole card")
+    if not disk["size"]:
+        raise UserError(f"{name} is empty: insert the card")
     for part in (disk, *parts):
         if part["mountpoint"] or (part is not disk and (part["type"] != "part" or part.get("children"))):
             use = f"mounted at {part['mountpoint']}" if part["mountpoint"] else "in use by the system"
@@ -90,7 +98,9 @@ def _write_device(path: Path, contents: Contents) -> None:
         size = card.seek(0, os.SEEK_END)
         if size < contents.size:
             raise UserError(f"{path} holds {_size(size)}, and this needs {_size(contents.size)}: use a larger card")
-        with contextlib.suppress(OSError):  # drops an earlier machine's keys; many USB readers cannot
+        if owner(path) not in (None, contents.owner):
+            _wipe_data(card, size)
+        with contextlib.suppress(OSError):  # many USB readers cannot
             fcntl.ioctl(card, _DISCARD, struct.pack("=QQ", 0, size))
         first = b""
         for offset, chunk in contents.chunks("writing"):
@@ -106,6 +116,19 @@ def _write_device(path: Path, contents: Contents) -> None:
         verify(card, contents, path)
 
 
+def _wipe_data(card: BinaryIO, size: int) -> None:
+    """Another machine's keys and state, which may lie where nothing of ours is written."""
+    first, count = _DATA_PARTITION.unpack(os.pread(card.fileno(), _DATA_PARTITION.size, 0))
+    start, end = first * SECTOR, min((first + count) * SECTOR, size)
+    with progress("wiping the old keys", max(0, end - start)) as bar:
+        for offset in range(start, end, CHUNK):
+            old = os.pread(card.fileno(), min(CHUNK, end - offset), offset)
+            if old != (zeros := bytes(len(old))):  # reading is quicker, and most of it was never written
+                os.pwrite(card.fileno(), zeros, offset)
+            bar.update(len(old))
+    _flush(card)
+
+
 def verify(file: BinaryIO, contents: Contents, path: Path) -> None:
     _flush(file)
     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)  # read the card, not our memory of it
@@ -119,10 +142,15 @@ def _flush(file: BinaryIO) -> None:
     os.fsync(file.fileno())
 
 
-def _owner(path: Path) -> str:
+def owner(path: Path) -> str | None:
+    """The machine whose card this is."""
     with path.open("rb") as file:
         found = re.match(rb"hedgehop ([\w-]+)\0", file.read(_LABEL_BYTES))
-    return f"\n  It is already the card of {found[1].decode()}." if found else ""
+    return found[1].decode() if found else None
+
+
+def _whose(path: Path) -> str:
+    return f"\n  It is already the card of {name}." if (name := owner(path)) else ""
 
 
 def _size(count: int) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import select
 import time
 from collections.abc import Iterator
@@ -9,19 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from onboard.config import Config
+from onboard.drivers.port import opener, parse_url
+from onboard.errors import UserError
 from onboard.findings import Finding
 
 LISTEN_S = 3.0  # three heartbeats
 LEAST_POSITION_HZ = 1.0
 CONSOLES = Path("/sys/class/tty/console/active")
-RUNNING_UNITS = Path("/run/systemd/units")
 PI5_DEBUG_PORT = "ttyAMA10"
 
 
 def serial_port(url: str) -> Iterator[Finding]:
-    if "/dev/" not in url:
+    scheme, device, _ = parse_url(url)
+    if scheme != "serial":
         return
-    device = url[url.index("/dev/") :].replace(",", ":").rpartition(":")[0]
     name = Path(device).resolve().name
     if not os.path.exists(device):
         yield Finding("serial port", "no-go", f"{device} does not exist", "flash with the right --board, or plug it in")
@@ -29,12 +31,22 @@ def serial_port(url: str) -> Iterator[Finding]:
         yield Finding(
             "serial port", "no-go", f"{name} is the kernel's console", "remove its console= from the boot line"
         )
-    elif (RUNNING_UNITS / f"invocation:serial-getty@{name}.service").is_symlink():
-        yield Finding("serial port", "no-go", f"{name} has a login prompt", f"systemctl mask --now serial-getty@{name}")
+    elif remedy := _how_to_free(os.stat(device).st_rdev):
+        yield Finding("serial port", "no-go", f"{name} has a login prompt or a shell", remedy)
     elif name == PI5_DEBUG_PORT:
         yield Finding("serial port", "warning", f"{device} is the debug connector", "for the header use /dev/ttyAMA0")
     else:
         yield Finding("serial port", "ok", f"{name} has no console")
+
+
+def _how_to_free(terminal: int) -> str | None:
+    """None if it is no process's controlling terminal. Names do not tell: a Jetson's prompt comes from nvgetty."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):  # it has ended
+            if terminal and int((process / "stat").read_bytes().rpartition(b")")[2].split()[4]) == terminal:
+                unit = re.search(r"[^/]*getty[^/]*\.service", (process / "cgroup").read_text())
+                return f"systemctl mask --now {unit[0]}" if unit else f"end process {process.name}, which uses it"
+    return None
 
 
 def vehicle(config: Config, url: str, status: dict[str, Any] | None) -> Iterator[Finding]:
@@ -63,10 +75,14 @@ def _listen(url: str, system: int) -> dict[str, Any]:
 
     from onboard.autopilot.frames import Framer
     from onboard.autopilot.vehicle import Vehicle
-    from onboard.drivers.port import opener
 
     listener, framer, positions = Vehicle(system), Framer(), 0
-    with contextlib.closing(opener(url)()) as port:
+    try:
+        port = opener(url)()
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise UserError(f"cannot open {url} ({cause}): check the cable, and that no other program has it") from error
+    with contextlib.closing(port):
         end = time.monotonic() + LISTEN_S
         with contextlib.suppress(BlockingIOError):
             port.write(listener.poll(time.monotonic())[0])

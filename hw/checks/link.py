@@ -13,10 +13,12 @@ from onboard.errors import UserError
 from onboard.findings import Finding
 
 FEW_PEERS = {"ath9k_htc": 7}  # drivers whose chips hold only this many
+INTERFACES = Path("/sys/class/net")
 _RESTART = "systemctl restart hedgehop-radio"
 
 
-def check(folder: Path, config: Config, interface: str) -> Iterator[Finding]:
+def check(folder: Path, config: Config, interface: str, others: int | None) -> Iterator[Finding]:
+    """`others` is how many machines the agent reaches, or None if it does not run."""
     wanted = radio.load(folder)
     try:
         find_interface(interface)
@@ -42,12 +44,12 @@ def check(folder: Path, config: Config, interface: str) -> Iterator[Finding]:
         else:
             yield Finding("encryption", "no-go", "none seen", "use 802.11s with SAE, and run this check as root")
     if device := iw.find(interface):
-        yield from _settings(device, wanted if (folder / radio.FILE).exists() else None)
+        yield from _settings(device, wanted if (folder / radio.FILE).exists() else None, others)
 
 
-def _settings(device: iw.Device, wanted: radio.Radio | None) -> Iterator[Finding]:
+def _settings(device: iw.Device, wanted: radio.Radio | None, others: int | None) -> Iterator[Finding]:
     name, found = device.name, f"{device.mode} at {device.mhz} MHz" if device.mhz else "has joined no network"
-    driver = Path("/sys/class/net", name, "device/driver").resolve().name
+    driver = (INTERFACES / name / "device/driver").resolve().name
     if wanted and wanted.mhz not in iw.abilities(iw.iw(device.phy, "info")).free_mhz:
         found = f"may not use channel {wanted.channel} in country {wanted.country}"
         yield Finding("radio", "no-go", found, f"change `channel` or `country` in {radio.FILE}")
@@ -60,8 +62,8 @@ def _settings(device: iw.Device, wanted: radio.Radio | None) -> Iterator[Finding
         cell = re.search(r"Joined IBSS (\S+)", iw.iw("dev", name, "link"))
         remedy = "check that every machine shows this cell; if not, start them one after another"
         yield Finding("radio", "warning", f"{found}, in cell {cell[1] if cell else 'unknown'}", remedy)
-    elif driver in FEW_PEERS:
-        found = f"{driver} holds about {FEW_PEERS[driver]} neighbours"
+    elif driver in FEW_PEERS and (others is None or others >= FEW_PEERS[driver]):
+        found = f"{driver} holds about {FEW_PEERS[driver]} neighbours" + (f", and {others} are up" if others else "")
         yield Finding("radio", "warning", found, "for a larger fleet use an MT7612U or MT7610U")
     else:
         yield Finding("radio", "ok", found)

@@ -15,6 +15,7 @@ from typing import Any
 
 from cryptography import x509
 
+from hw.keys import check_keys
 from onboard.config import Config
 from onboard.drivers import firewall, netlink
 from onboard.drivers.rtnetlink import Rtnetlink
@@ -72,6 +73,11 @@ def forwarding(config: Config, interface: str) -> Iterator[Finding]:
         yield Finding("firewall", "no-go", found, firewall.remedy(table, interface))
     else:
         yield Finding("firewall", "ok", "lets the mesh's packets through")
+
+
+def keys(folder: Path) -> Iterator[Finding]:
+    check_keys(folder)
+    yield Finding("keys", "ok", "whole")
 
 
 def address(folder: Path, config: Config, interface: str, status: dict[str, Any] | None) -> Iterator[Finding]:

@@ -70,10 +70,24 @@ def _flash_fleet(args: argparse.Namespace, work: Path) -> None:
         if to_files:
             _write(cards, drone, args.to / f"{drone.name}.img", ask=not args.yes)
         else:
-            _answer(f"Put the card for {drone.name} in {args.to} and press Enter. Ctrl-C stops; your place is kept. ")
+            _wait_for_card(drone.name, args.to, {name for name in digests if record.cards.get(name) == digests[name]})
             _write(cards, drone, args.to, ask=not args.yes)
         record.cards[drone.name] = digests[drone.name]
         write_atomic(args.folder / RECORD, msgspec.json.encode(record), 0o644)
+
+
+def _wait_for_card(name: str, device: Path, done: set[str]) -> None:
+    """A slip here must not cost the unpacked image, nor a card that the record counts as written."""
+    while True:
+        _answer(f"Put the card for {name} in {device} and press Enter. Ctrl-C stops; your place is kept. ")
+        try:
+            target.at_stake(device)
+        except UserError as error:
+            print(error)
+            continue
+        if (owner := target.owner(device)) not in done:
+            return
+        print(f"that is {owner}'s card, which is done: insert another, or pass --again to start over")
 
 
 def _prepare(args: argparse.Namespace, machine: Machine, work: Path) -> Cards:
@@ -99,7 +113,7 @@ def _answer(question: str) -> str:
     try:
         return input(question)
     except EOFError:
-        raise UserError("there is nobody to ask before erasing: run this in a terminal, or pass --yes") from None
+        raise UserError("there is nobody to ask: run this in a terminal, or for one card pass --yes") from None
 
 
 def _read_record(path: Path) -> Record:

@@ -25,8 +25,8 @@ def run(args: argparse.Namespace) -> None:
         machine = Machine(args.folder, args.learner)
         name = f"hedgehop-{machine.name}"
         path = args.to or Path(f"{name}.tar")
-        if path.exists() and not (path.is_file() and path.suffix == ".tar"):
-            raise UserError(f"{path} exists and is not a package: name a .tar file")
+        if path.suffix != ".tar" or not path.parent.is_dir() or (path.exists() and not path.is_file()):
+            raise UserError(f"{path} cannot be the package: name a .tar file in a folder that exists")
         _lay_out(Path(work, name), machine, release.Platform(args.arch, args.python))
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as drafts:
             draft = Path(drafts, "draft")

@@ -33,19 +33,25 @@ class Port(Protocol):
 
 
 def opener(url: str) -> Callable[[], Port]:
-    """Checks a URL, and gives the function that opens it, as often as needed."""
+    """Checks a URL against this machine, and gives the function that opens it, as often as needed."""
+    scheme, place, number = parse_url(url)
+    if scheme == "serial":
+        if os.path.exists(place) and not Path(place).is_char_device():
+            raise UserError(f"{place} is not a serial device: name one such as /dev/ttyAMA0")
+        return lambda: SerialPort(place, number)
+    try:
+        address = socket.gethostbyname(place), number
+    except (OSError, UnicodeError) as error:
+        raise UserError(f"cannot find the host in the URL {url}: give its IPv4 address") from error
+    return lambda: NetworkPort(scheme, address)
+
+
+def parse_url(url: str) -> tuple[str, str, int]:
+    """The scheme, host and port; or "serial", the device and its baud rate."""
     if (found := _NETWORK_URL.fullmatch(url)) and 0 < int(found[3]) <= 65535:
-        try:
-            address = socket.gethostbyname(found[2]), int(found[3])
-        except (OSError, UnicodeError) as error:
-            raise UserError(f"cannot find the host in the URL {url}: give its IPv4 address") from error
-        scheme = found[1]
-        return lambda: NetworkPort(scheme, address)
+        return found[1], found[2], int(found[3])
     if (found := _SERIAL_URL.fullmatch(url)) and MIN_BAUD <= int(found[2]) <= MAX_BAUD:
-        device, baud = found[1], int(found[2])
-        if os.path.exists(device) and not Path(device).is_char_device():
-            raise UserError(f"{device} is not a serial device: name one such as /dev/ttyAMA0")
-        return lambda: SerialPort(device, baud)
+        return "serial", found[1], int(found[2])
     raise UserError(
         f"{url!r} is not the URL of a port: use DEVICE:BAUD (such as /dev/ttyAMA0:57600),"
         " udpin:HOST:PORT, udpout:HOST:PORT or tcp:HOST:PORT"

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from onboard.drivers.autopilot import Autopilot
 
 MAX_SYSTEM_ID = 254  # 255 is the ground station's
+KEY_CHECK_S = 1.0
+KEYLESS_CHECKS = 5  # in a row; a link that is joined afresh has no key until its handshake ends
 
 
 class Sensors:
@@ -28,11 +30,8 @@ class Sensors:
         self._wifi = Wifi.open(interface)
         if self._wifi:
             keep(closing(self._wifi))
-            if not config.link_protected and not self._wifi.encrypted():
-                raise UserError(
-                    f"{interface} shows no Wi-Fi encryption, so anyone nearby could use the mesh: run as root on a"
-                    " link with SAE or WPA2, or set `link_protected = true` if it is protected another way"
-                )
+            if not config.link_protected:
+                _require_encryption(self._wifi, interface, loop)
         self.signals = keep(closing(SignalPort(config.signal_port))) if config.signal_port else None
         self.autopilot = keep(closing(_open_autopilot(config.mavlink, config, loop))) if config.mavlink else None
 
@@ -49,6 +48,25 @@ class Sensors:
                 node.on_signal(peer.mac, peer.dbm, now)
             if peer.unicast:
                 node.on_unicast(peer.mac, *peer.unicast, now)
+
+
+def _require_encryption(wifi: Wifi, interface: str, loop: Loop) -> None:
+    """Refuses an open link now, and ends the loop if it turns open. A radio that is merely away is waited for."""
+    refusal = UserError(
+        f"{interface} shows no Wi-Fi encryption, so anyone nearby could use the mesh: run as root on a"
+        " link with SAE or WPA2, or set `link_protected = true` if it is protected another way"
+    )
+    if not wifi.encrypted():
+        raise refusal
+    keyless = 0
+
+    def check(_: float) -> None:
+        nonlocal keyless
+        keyless = keyless + 1 if not wifi.encrypted() and wifi.joined() else 0
+        if keyless >= KEYLESS_CHECKS:
+            raise refusal
+
+    loop.every(KEY_CHECK_S, loop.guarded(check))
 
 
 def _open_autopilot(url: str, config: Config, loop: Loop) -> "Autopilot":

@@ -11,7 +11,7 @@ MIN_PERIOD_S = 0.1  # between station dumps, which some drivers answer by asking
 
 _CONTROLLER, _GET_FAMILY, _FAMILY_ID, _FAMILY_NAME = 16, 3, 1, 2
 _GET_INTERFACE, _GET_KEY, _GET_STATION = 5, 9, 17
-_IFINDEX, _MAC, _KEY_INDEX, _KEY_CIPHER, _STATION_INFO = 3, 6, 8, 9, 21
+_IFINDEX, _MAC, _KEY_INDEX, _KEY_CIPHER, _STATION_INFO, _FREQUENCY = 3, 6, 8, 9, 21, 38
 _SIGNAL, _RX_PACKETS, _TX_PACKETS, _TX_RETRIES, _TX_FAILED, _SIGNAL_AVERAGE = 7, 9, 10, 11, 12, 13
 _HEADER = struct.Struct("=BBxx")  # command, version
 _SOUND_CIPHERS = {0x000FAC04, 0x000FAC08, 0x000FAC09, 0x000FAC0A}  # CCMP and GCMP; not WEP or TKIP
@@ -55,6 +55,13 @@ class Wifi:
             if _KEY_CIPHER in key and number(key[_KEY_CIPHER]) in _SOUND_CIPHERS:
                 return True
         return False
+
+    def joined(self) -> bool:
+        """An interface has a channel only while it is in a network."""
+        try:
+            return _FREQUENCY in self._ask(_GET_INTERFACE)[0]
+        except OSError:  # unplugged
+            return False
 
     def read(self, now: float) -> list[Peer]:
         if now - self._read_at < MIN_PERIOD_S:

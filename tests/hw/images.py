@@ -22,6 +22,7 @@ def run(program, *arguments, stdin=b""):
 def skeleton(root, python="3.11", machine=183, files=()):
     """Only the files that `flash` looks at."""
     programs = ["usr/sbin/ip", "usr/sbin/iw", "usr/sbin/rfkill", "usr/sbin/wpa_supplicant", "usr/sbin/mosquitto"]
+    programs.append("usr/sbin/sshd")
     write_tree(root, dict.fromkeys([*programs, f"{SYS_MODS}/imager_custom", *files], ""))
     link_tree(root, {"usr/bin/python3": f"python{python}"})
     (root / f"usr/bin/python{python}").write_bytes(b"\x7fELF".ljust(18, b"\0") + machine.to_bytes(2, "little"))

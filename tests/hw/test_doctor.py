@@ -11,7 +11,9 @@ import threading
 import pytest
 from pymavlink.dialects.v20 import ardupilotmega as mavlink
 
-from hw.checks import autopilot, system
+from hw import iw
+from hw.checks import autopilot, link, system
+from hw.tools import link_tree
 from onboard import config, findings
 from onboard.drivers.health import Health
 from onboard.errors import Rejected
@@ -121,6 +123,27 @@ def test_a_console_on_the_serial_port(tmp_path, monkeypatch):
     for consoles, level in [("tty1 null", "no-go"), ("tty1", "ok")]:
         (tmp_path / "active").write_text(consoles)
         assert [finding.level for finding in autopilot.serial_port("/dev/null:57600")] == [level]
+
+
+def test_any_program_that_has_the_port_as_its_terminal_is_in_the_way():
+    far, near = os.openpty()
+    url = f"{os.ttyname(near)}:57600"
+    assert [finding.level for finding in autopilot.serial_port(url)] == ["ok"]
+    with subprocess.Popen(["setsid", "--ctty", "sh", "-c", "echo; read line"], stdin=near, stdout=near) as prompt:
+        os.read(far, 1)
+        (finding,) = autopilot.serial_port(url)
+        os.write(far, b"\n")
+    os.close(far)
+    os.close(near)
+    assert finding.level == "no-go" and str(prompt.pid) in finding.remedy
+
+
+@pytest.mark.parametrize(("others", "level"), [(3, "ok"), (9, "warning"), (None, "warning")])
+def test_a_chips_peer_limit_is_held_against_the_fleet(tmp_path, monkeypatch, others, level):
+    link_tree(tmp_path, {"mesh0/device/driver": "ath9k_htc"})
+    monkeypatch.setattr(link, "INTERFACES", tmp_path)
+    monkeypatch.setattr(iw, "iw", lambda *words: "0" if "mesh_fwding" in words else "active")
+    assert next(link._settings(iw.Device("mesh0", "phy#0", "mesh point", 2437), None, others)).level == level
 
 
 def test_only_fresh_findings_go_to_the_station_and_systemd_hears_the_agent(fleet, tmp_path, monkeypatch):

@@ -123,10 +123,14 @@ def test_damaged_downloads_are_named(flash, bookworm, tmp_path):
 
 def test_a_fleet_goes_card_by_card_and_keeps_its_place(flash, fleet, loop_device, monkeypatch):
     device, backing = loop_device
-    monkeypatch.setattr("sys.stdin", io.StringIO("\nyes\n\nno\n"))
-    assert "already the card of drone-1" in flash(folder=fleet.folder, to=device, status=1)
+    monkeypatch.setattr("sys.stdin", io.StringIO("\n\n\n"))  # Enter, with the first card left in
+    assert flash("--yes", folder=fleet.folder, to=device, status=1).count("drone-1's card, which is done") == 2
     assert images.data_file(backing, "hostname") == b"drone-1\n"
 
+    with open(device, "r+b") as blank:
+        blank.write(bytes(512))
+    monkeypatch.setattr("sys.stdin", io.StringIO("\nno\n"))
+    assert "unchanged" in flash(folder=fleet.folder, to=device, status=1)
     monkeypatch.setattr("sys.stdin", io.StringIO("\nyes\n"))
     assert "1 of 2 cards are up to date" in flash(folder=fleet.folder, to=device)
     assert images.data_file(backing, "hostname") == b"drone-2\n"
@@ -142,6 +146,40 @@ def test_a_card_holds_no_other_machines_secrets(flash, fleet, tmp_path):
     others = (secrets(fleet.drone(1)) | secrets(fleet.station)) - own
     assert (fleet.drone(2) / "keys/node.key").read_bytes() in card
     assert len(others) >= 5 and not any(secret in card for secret in others)
+
+
+def test_a_stations_card_is_wiped_before_it_flies(flash, fleet, loop_device, monkeypatch):
+    device, backing = loop_device
+    monkeypatch.setattr("fcntl.ioctl", lambda *_: None)  # like a reader that ignores a discard
+    flash("--yes", folder=fleet.station, to=device)
+    with open(device, "r+b") as card:
+        card.seek(far := sum(images.partitions(backing)[3]) - 6)
+        card.write(b"secret")
+    assert "already the card of station" in flash("--yes", to=device)
+    with open(backing, "rb") as card:
+        assert os.pread(card.fileno(), 6, far) == bytes(6)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "complaint"),
+    [
+        ("keys/node.key", None, "node.key"),
+        ("keys/tls.key", None, "missing"),
+        ("keys/ca.crt", "cut short", "damaged"),
+        ("config.toml", 'version = 1\nnode = 1\nmavlink = "/dev/ttyAMA0"', "not the URL of a port"),
+        ("config.toml", 'version = 1\nnode = 1\nrouter = "hedgehog"', "no router"),
+    ],
+)
+def test_a_folder_whose_agent_would_not_start_makes_no_card(flash, fleet, name, text, complaint):
+    path = fleet.drone(1) / name
+    path.write_text(text) if text else path.unlink()
+    assert complaint in flash(status=1)
+
+
+def test_outputs_that_would_mislead_are_refused(flash, hedgehop, fleet, tmp_path):
+    assert "not be compressed" in flash(to=tmp_path / "card.img.xz", status=1)
+    for name in ("p.tar.gz", "absent/p.tar"):
+        assert "name a .tar file" in hedgehop("install", fleet.drone(1), "--to", tmp_path / name, status=1)
 
 
 def test_a_mounted_device_is_refused(flash, loop_device, tmp_path):
@@ -171,6 +209,7 @@ def row(path, kind, **facts):
     ("disk", "complaint"),
     [
         (row("a", "disk"), "fixed disk"),
+        (row("a", "disk", rm=True, size=0), "insert the card"),
         (row("a1", "part", rm=True), "only part"),
         (row("a", "disk", rm=True, ro=True), "write-protected"),
         (row("a", "disk", rm=True, children=[row("a1", "part", mountpoint="[SWAP]")]), "a1 is mounted"),
@@ -186,7 +225,7 @@ def test_reading_back_finds_a_changed_byte(tmp_path):
     (tmp_path / "meant").write_bytes(b"abc")
     (tmp_path / "card").write_bytes(b"..abd")
     with open(tmp_path / "card", "r+b") as card, pytest.raises(UserError, match="worn or fake"):
-        target.verify(card, target.Contents({2: tmp_path / "meant"}, 5), tmp_path / "card")
+        target.verify(card, target.Contents({2: tmp_path / "meant"}, 5, "drone-1"), tmp_path / "card")
 
 
 def test_an_absent_device_does_not_become_a_file(tmp_path, monkeypatch):

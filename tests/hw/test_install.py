@@ -9,7 +9,10 @@ import pytest
 from hw.tools import write_tree
 
 # The agent counts as running unless its config says `broken`.
-SYSTEMCTL = '[ "$1" != is-active ] || ! grep -q broken "$DESTDIR/var/lib/hedgehop/config.toml"'
+# Stopping it hangs up on the caller, as it does on a login through the mesh.
+SYSTEMCTL = """[ "$1" != stop ] || kill -HUP $PPID
+[ "$1" != is-active ] || ! grep -q broken "$DESTDIR/var/lib/hedgehop/config.toml"
+"""
 PROGRAMS = "chown iw journalctl modprobe networkctl sync systemd-sysusers userdel wpa_supplicant"
 
 

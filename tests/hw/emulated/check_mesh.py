@@ -53,6 +53,13 @@ def test_three_agents_mesh_and_keep_others_out(pc_image, flash, fleet):
         left = json.loads(guest.run("cat /var/lib/hedgehop/state/doctor.json"))["findings"]
         assert {finding["check"] for finding in left} == {"serial port", "heartbeat"}, left
 
+        # A radio that is pulled out and put back: the agent waits for it, and its peers take it in again.
+        guest.run("phy=$(cat /sys/class/net/mesh0/phy80211/name); echo $phy >/run/phy; ip netns add away")
+        guest.run("iw phy $(cat /run/phy) set netns name away; sleep 8; ! ping -c1 -W1 10.77.0.2")
+        guest.run("ip netns exec away iw phy $(cat /run/phy) set netns 1")
+        guest.wait_for("ping -c1 -W1 10.77.0.2")
+        assert guest.run("systemctl show --value -p NRestarts hedgehop") == "0"
+
         guest.run("kill $(cat /run/4.agent.pid /run/4.radio.pid)")
         guest.wait_for("ip -n 4 link show wlan3 && ! [ -e /run/4/status.sock ]")
         guest.run(
@@ -61,6 +68,9 @@ def test_three_agents_mesh_and_keep_others_out(pc_image, flash, fleet):
         refusal = guest.run("! ip netns exec 4 timeout 60 hedgehop node /run/4 --interface wlan3")
         assert "shows no Wi-Fi encryption" in refusal
 
-        guest.run("kill $(cat /run/3.agent.pid); kill -STOP $(systemctl show --value -p MainPID hedgehop)")
+        guest.run("ip netns exec 3 sh -ec 'iw mesh0 mesh leave; iw mesh0 mesh join open freq 2412'")
+        guest.wait_for("grep -q 'shows no Wi-Fi encryption' /run/3.agent", 15)
+
+        guest.run("kill -STOP $(systemctl show --value -p MainPID hedgehop)")
         guest.wait_for("[ $(systemctl show --value -p NRestarts hedgehop) = 1 ]", 180)  # by the watchdog
         guest.wait_for("ping -c1 -W1 10.77.0.2")
