@@ -15,6 +15,7 @@ from torch import Tensor
 from onboard.links.experts import Floats
 from onboard.steering import network
 from onboard.steering.picture import FEATURES, MAX_CHOICES, Picture, Scorer, Walk
+from training.optimisers import Adam
 
 REFERENCE_MS = 10.0
 INPUT_GAIN = 4.0  # features from 0 to 1 enter as -2 to 2
@@ -82,7 +83,7 @@ class Agent:
         """Go on from these weights, with the same replay memory."""
         self._main = torch.tensor(weights, requires_grad=True)
         self.scores, self._target = scorer(self._main.detach().numpy()), scorer(self.weights)
-        self._optimiser = torch.optim.Adam([self._main], self._settings.learning_rate, fused=True)
+        self._optimiser = Adam([self._main], self._settings.learning_rate, fused=True)
 
     @property
     def weights(self) -> Floats:
@@ -113,13 +114,7 @@ class Agent:
         valid = torch.from_numpy(np.arange(MAX_CHOICES) < self._choices[batch, None])
         main, target = (torch.from_numpy(score(following)) for score in (self.scores, self._target))
         wanted = targets(torch.from_numpy(self._cost_ms[batch]), main, target, valid, settings.discount)
-        descend(self._optimiser, torch.nn.functional.mse_loss(forward(self._main, torch.from_numpy(taken)), wanted))
+        self._optimiser.descend(torch.nn.functional.mse_loss(forward(self._main, torch.from_numpy(taken)), wanted))
         self.steps += 1
         if self.steps % settings.target_steps == 0:
             self._target = scorer(self.weights)
-
-
-def descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
-    optimiser.zero_grad()
-    torch.autograd.backward(loss)
-    optimiser.step()

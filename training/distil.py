@@ -6,6 +6,7 @@ from torch import Tensor
 from onboard.links.experts import Floats
 from onboard.steering.experience import Memory, summarise
 from training import ddqn
+from training.optimisers import Adam
 
 LEARNING_RATE = 0.01  # ten times the DDQN's: each step sees the whole memory, and its labels stand still
 WARM_STEPS = 10  # for a learner, which goes on to learn for itself
@@ -30,7 +31,7 @@ def divergence(weights: Floats, memory: Memory) -> float:
 
 def distil(weights: Floats, memory: Memory, steps: int) -> Floats:
     student, states = torch.tensor(weights, requires_grad=True), memory.states
-    optimiser = torch.optim.Adam([student], LEARNING_RATE, fused=True)
+    optimiser = Adam([student], LEARNING_RATE, fused=True)
     for _ in range(steps):
-        ddqn.descend(optimiser, _cross_entropy(student, states, memory.policy))
+        optimiser.descend(_cross_entropy(student, states, memory.policy))
     return student.detach().numpy()

@@ -7,6 +7,7 @@ from torch import nn
 from onboard.links.batman import HISTORY, WINDOW
 from onboard.links.experts import Floats
 from training.export import Graph
+from training.optimisers import Adam
 
 HIDDEN, LAYERS = 8, 2
 EPOCHS, RATE = 10, 0.01  # as published
@@ -31,12 +32,10 @@ def train(samples: Floats, seed: int) -> Picker:
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         picker, data = Picker(), torch.from_numpy(samples)
-        optimiser = torch.optim.Adam(picker.parameters(), RATE)
+        optimiser = Adam(picker.parameters(), RATE)
         for _ in range(EPOCHS):
             for batch in data[torch.randperm(len(data))].split(BATCH):
-                optimiser.zero_grad()
-                torch.autograd.backward(nn.functional.binary_cross_entropy(picker(batch[:, :-1]), batch[:, -1]))
-                optimiser.step()
+                optimiser.descend(nn.functional.binary_cross_entropy(picker(batch[:, :-1]), batch[:, -1]))
     return picker
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from training.episode import Episode
+from training.optimisers import Adam
 
 DISCOUNT = 0.6  # a round's choice matters little a few rounds on
 CLIP = 0.2
@@ -57,7 +58,7 @@ class Trainer:
     def __init__(self, shapes: tuple[tuple[int, ...], ...], seed: int) -> None:
         self._generator = torch.Generator().manual_seed(seed)
         self.actor, self._critic = SetNetwork(shapes, self._generator), SetNetwork(shapes, self._generator)
-        self._optimiser = torch.optim.Adam([*self.actor.parameters(), *self._critic.parameters()], RATE)
+        self._optimiser = Adam([*self.actor.parameters(), *self._critic.parameters()], RATE)
 
     def weights(self) -> list[float]:
         return [round(value, 4) for value in nn.utils.parameters_to_vector(self.actor.parameters()).tolist()]
@@ -79,15 +80,13 @@ class Trainer:
             targets = torch.tensor([r for e, end in zip(episodes, ends, strict=True) for r in returns(e.rewards, end)])
             advantages, old = targets - self._value(states, present), policy(slice(None))[0]
             advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-        self._optimiser.param_groups[0]["lr"] = RATE * math.cos(progress * math.pi / 2)
+        self._optimiser.rate = RATE * math.cos(progress * math.pi / 2)
         for _ in range(EPOCHS):
             for rows in torch.randperm(len(states), generator=self._generator).split(BATCH):
                 chances, entropies = policy(rows)
                 gain = clipped_objective((chances - old[rows]).exp(), advantages[rows]) + ENTROPY * entropies.mean()
                 miss = nn.functional.mse_loss(self._value(states[rows], present[rows]), targets[rows])
-                self._optimiser.zero_grad()
-                torch.autograd.backward(miss - gain)
-                self._optimiser.step()
+                self._optimiser.descend(miss - gain)
 
     def _value(self, states: Tensor, present: Tensor) -> Tensor:
         return _mean(self._critic(states, present), present)
