@@ -49,7 +49,7 @@ def test_a_selector_keeps_to_the_delay_limit_in_a_fleet_of_any_size(size, choose
 def test_training_writes_a_selector_that_loads_and_a_wrong_one_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(selector, "FLIGHTS", 1)
     monkeypatch.setattr(selector, "EPISODES", 2)
-    flags = {"updates": 1, "workers": 1, "as_published": True, "seed": 3, "jobs": 1, "scheduler": None}
+    flags = {"updates": 1, "as_published": True, "seed": 3, "jobs": 1, "scheduler": None}
     selector.run(argparse.Namespace(out=tmp_path, **flags))
     policy = Policy.load(tmp_path)
     assert policy.command.endswith("--as-published")
