@@ -1,13 +1,16 @@
-"""A large fleet in one process, as a station hears it. `hedgehop bench console` runs it on a testbed machine.
+"""A large fleet in one process, as a station hears it. `_crowded` runs it on a testbed machine.
 
-Each drone has its own TLS connection, and reports a simulated flight. One drone in fifteen is a neighbour with a
-real router, which advertises the others as lying behind it. Every few seconds something changes, and is printed.
+Each drone has its own TLS connection, and sends a made-up flight's status with a simulated flight's samples. One
+drone in fifteen is a neighbour with a real router, which advertises the others as lying behind it. Every few seconds
+something changes. Each change and each message is printed.
 """
 
 import json
 import random
+import resource
 import sys
 import time
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -17,19 +20,22 @@ from onboard import config, reports, topics
 from onboard.drivers.control import ControlSocket
 from onboard.drivers.mqtt import MqttClient
 from onboard.host import Flow
+from onboard.links.learned import Learned
 from onboard.links.policy import Policy
+from onboard.links.sampler import SAMPLE_GAP_S
 from onboard.routing.router import Router
 from onboard.routing.table import Table
 from onboard.routing.wire import INFINITY, Advert
-from onboard.uplink import FIRST_REPORT_S, MAX_LINKS
+from onboard.uplink import FIRST_REPORT_S
+from sitl import samples
+from sitl.bench._made_up import MadeUpFleet
 from sitl.scenario import Scenario
 from sitl.testbed.machine import INTERFACE
-from sitl.world.world import World
 
 GROUP = 15  # with itself, what one beacon has room for
 CHANGE_S = 2.0
 STEP_S = 0.02
-AREA_M = 2000.0
+HASTE = 5  # real drones spread their logins over this many times as long
 
 
 class Group(Table):
@@ -45,19 +51,26 @@ class Group(Table):
 class Crowd:
     def __init__(self, fleet: Fleet, drones: int) -> None:
         settings, key = config.load(fleet.drone(1)), config.read_key(fleet.drone(1) / "keys/fleet.key")
-        self._world = World(Scenario(drones=drones, area=AREA_M))
+        self._fleet, self._logged_in = MadeUpFleet(drones), False
+        self._samples = np.concatenate(list(samples.collect(Scenario(seconds=10, warmup=0, videos=0)).values()))
         self._socket = ControlSocket(INTERFACE, settings.control_port)
         self._rng, self._began = random.Random(1), time.monotonic()
         self._cut_off: set[int] = set()
         self._routers = []
         for node in range(1, drones + 1, GROUP):
             rng = random.Random()
-            router = Router(node, self._world.macs[node], key, Policy(rng), self, rng, self._began)
+            router = Router(node, self._fleet.world.macs[node], key, Policy(rng), self, rng, self._began)
             router.table = Group(node, drones, self._cut_off, self._began)
             self._routers.append(router)
         where = settings.broker_host, settings.broker.port
         self._clients = {
-            node: MqttClient(fleet.drone(node), *where, str(node), [topics.to(node, "watch")])
+            node: MqttClient(
+                fleet.drone(node),
+                *where,
+                str(node),
+                [topics.to(node, "#"), f"{topics.TO_ALL}#"],
+                machines=lambda: drones // HASTE,
+            )
             for node in range(1, drones + 1)
         }
         self._gaps = dict.fromkeys(self._clients, FIRST_REPORT_S)
@@ -87,6 +100,9 @@ class Crowd:
             if now >= change_at:
                 change_at = now + CHANGE_S * self._rng.uniform(0.9, 1.1)
                 self._change(now)
+                if not self._logged_in and all(client.connected for client in self._clients.values()):
+                    self._logged_in = True
+                    _tell(logged_in=len(self._clients))
             for router in self._routers:
                 for datagram in datagrams:
                     router.receive(datagram, now)
@@ -103,27 +119,29 @@ class Crowd:
         self._batteries[drained] = (self._batteries[drained] - 1) % 100
         self._due[drained] = now
         for node, shows in ((lost, "No route"), (drained, f"{self._batteries[drained]}%")):
-            print(json.dumps({"at": time.time(), "node": node, "shows": shows}), flush=True)
+            _tell(node=node, shows=shows)
 
     def _report(self, node: int, now: float) -> None:
         client, about = self._clients[node], None
-        for _, payload in client.drain():
+        for _, payload in (message for message in client.drain() if message[0] == topics.to(node, "watch")):
             watch = reports.decode(payload, reports.Watch)
             self._gaps[node] = watch.gap_ms / 1000
-            about = reports.About("bench", "hedgehop", self._world.macs[node]) if watch.about else None
+            about = reports.About("bench", "hedgehop", self._fleet.world.macs[node]) if watch.about else None
         self._due[node] = now + self._gaps[node]
-        fix, links = self._world.fix(node, now - self._began), self._world.links(now - self._began)
-        assert fix
-        levels, ids = links.levels[:, node], self._world.ids
-        best = [radio for radio in np.argsort(-levels)[:MAX_LINKS].tolist() if levels[radio] > -91]
-        via = next((ids[radio] for radio in best if 0 <= links.hops[radio] < links.hops[node]), None)
-        heard = [(ids[radio], int(min(50 + 12 * (levels[radio] + 88), 99)), round(levels[radio])) for radio in best]
-        (lat, lon, alt), (north, east, up) = fix.place, (round(10 * speed) for speed in fix.velocity)
-        motion = (round(lat * 1e7), round(lon * 1e7), round(alt)), (north, east, up)
-        detail = reports.Detail(None, "better path", 1, [], about)
-        status = reports.Status(1, *motion, self._batteries[node], via, 95, heard, {}, detail)
-        client.publish(topics.up(node, "status"), reports.encode(status))
+        if not client.connected and not self._logged_in:
+            return
+        status = self._fleet.status(node, now - self._began, self._batteries[node], about)
+        rows = self._samples[self._rng.sample(range(len(self._samples)), round(self._gaps[node] / SAMPLE_GAP_S))]
+        client.publish(topics.up(node, "status"), status)
+        client.publish(topics.up(node, "samples"), reports.encode_samples(reports.Samples(Learned.model, rows)))
+        for stored in status, rows.tobytes():
+            _tell(node=node, checksum=zlib.crc32(stored))
+
+
+def _tell(**event: object) -> None:
+    print(json.dumps({"at": time.time(), **event}), flush=True)
 
 
 if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     Crowd(Fleet(Path(sys.argv[1])), int(sys.argv[2])).run()

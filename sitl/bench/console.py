@@ -1,20 +1,16 @@
 """A real station under a large fleet, watched in Chromium: how soon a change shows, and the station's CPU."""
 
 import argparse
-import json
 import queue
 import statistics
-import sys
 import time
 from typing import Any
 
-from groundstation.fleet import Fleet
 from onboard.errors import UserError
+from sitl.bench._crowded import Crowded
 from sitl.bench.runner import Case, Figures
-from sitl.scenario import Scenario
 from sitl.testbed.console import console_relay
-from sitl.testbed.machine import INTERFACE
-from sitl.testbed.testbed import BOOT_TIMEOUT_S, Testbed
+from sitl.testbed.testbed import BOOT_TIMEOUT_S
 
 REAL_TIME = True
 SETTLE_S = 10.0
@@ -51,14 +47,12 @@ def run(case: Case) -> Figures:
     except ModuleNotFoundError as error:
         raise UserError("this bench drives a browser: pip install playwright") from error
     addresses: queue.SimpleQueue[str] = queue.SimpleQueue()
-    scenario = Scenario(flight="pad", drones=1, telemetry_hz=0, command_hz=0, videos=0, pairs=0, seconds=4000)
-    with Testbed(scenario) as bed, console_relay(bed.machines[0], bed.folder(0), 0, addresses.put), browser() as page:
-        fleet, machine = Fleet(bed.folder(0).parent), bed.machines[1]
-        fleet.add(list(range(2, case["drones"] + 1)))
+    with (
+        Crowded(case["drones"]) as bed,
+        console_relay(bed.machines[0], bed.folder(0), 0, addresses.put),
+        browser() as page,
+    ):
         bed.start()
-        bed.stop_router(1)
-        machine.shell(f"ip address add {machine.address}/16 dev {INTERFACE}")
-        crowd = machine.spawn([sys.executable, "-m", "sitl.bench._crowd", fleet.folder, str(case["drones"])])
         page.goto(addresses.get(timeout=BOOT_TIMEOUT_S))
         page.wait_for_function(f"document.querySelectorAll('[data-node]').length > {case['drones']}")
         page.evaluate(OBSERVER)
@@ -67,7 +61,7 @@ def run(case: Case) -> Figures:
         time.sleep(case["seconds"])
         ended, (cpu_after_s, resident) = time.time(), bed.processes[0].usage()
         seen = page.evaluate("seen")
-        changes = [json.loads(line) for line in crowd.log.read_text().splitlines() if line.startswith("{")]
+        changes = bed.events("shows")
     delays = [
         min(
             (at - change["at"] for at, node, text in seen if node == change["node"] and change["shows"] in text),
