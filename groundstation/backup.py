@@ -2,12 +2,13 @@
 
 import hashlib
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from groundstation.fleet import Fleet
+from groundstation.fleet import WRITERS, Fleet
 from groundstation.requests import GROUND_FOLDER
 from groundstation.roster import ROSTER, Roster
 from onboard.errors import UserError
@@ -52,10 +53,15 @@ def restore(fleet: Fleet, path: Path) -> None:
         raise UserError(f"{path} is not a backup, or is damaged or from a newer release; copy it again")
     if (fleet.station / ROSTER).exists():
         raise UserError(f"{fleet.folder} already holds a fleet; restore into a new folder")
-    for name in sorted(backup.files, key=ROSTER_NAME.__eq__):
+
+    def write(name: str) -> None:
         for folder in reversed(Path(name).parents):
             (fleet.folder / folder).mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomic(fleet.folder / name, backup.files[name], 0o644 if name.endswith(".toml") else 0o600)
+
+    with ThreadPoolExecutor(WRITERS) as writers:
+        list(writers.map(write, backup.files.keys() - {ROSTER_NAME}))
+    write(ROSTER_NAME)
     fleet.repair()
 
 

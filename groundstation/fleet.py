@@ -9,12 +9,15 @@ import fcntl
 import os
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from groundstation.roster import ROSTER, THE_STATION, Member, Roster
 from onboard import config
 from onboard.errors import UserError
 from onboard.files import write_atomic
+
+WRITERS = 16  # nearly all the time goes in waiting for the disk, and writes made at once share a wait
 
 TEMPLATE = """\
 version = {version}
@@ -121,11 +124,15 @@ class Fleet:
             keys = self.drone(member.node) / "keys"
             if member.node not in roster.active and keys.exists():
                 shutil.rmtree(keys)
-        machines = {self.drone(node): member for node, member in roster.active.items()} | {self.station: THE_STATION}
-        for folder, member in machines.items():
+
+        def write(folder: Path, member: Member) -> None:
             _lay_out(folder, member.node, prefix)
             for path, data in stale_keys(folder, roster, member).items():
                 write_atomic(path, data)
+
+        with ThreadPoolExecutor(WRITERS) as writers:
+            list(writers.map(write, map(self.drone, roster.active), roster.active.values()))
+        write(self.station, THE_STATION)
 
 
 def _lay_out(folder: Path, node: int, prefix: str) -> None:
