@@ -9,19 +9,27 @@ from hw.machine import Machine
 from tests.hw.emulated.guest import Guest
 
 
+def send(guest, folder):
+    """Into /run."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        archive.add(folder, folder.name)
+    guest.run(f"echo {base64.b64encode(packed.getvalue()).decode()} | base64 -d | tar xz -C /run")
+
+
 def add_drone(guest, fleet, node):
     """In a network namespace, with a radio of its own."""
-    packed = io.BytesIO()
     Machine(fleet.drone(node)).write(folder := fleet.folder / "sent" / str(node))
-    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
-        archive.add(folder, str(node))
-    guest.run(f"echo {base64.b64encode(packed.getvalue()).decode()} | base64 -d | tar xz -C /run")
+    send(guest, folder)
     phy = f"$(cat /sys/class/net/wlan{node - 1}/phy80211/name)"
     guest.run(f"ip netns add {node}; iw phy {phy} set netns name {node}; ip -n {node} link set lo up")
 
 
-def start(guest, node, name, command):
-    guest.run(f"ip netns exec {node} {command} /run/{node} >/run/{node}.{name} 2>&1 & echo $! >/run/{node}.{name}.pid")
+def start(guest, node):
+    for name, command, ready in [("radio", "radio", "is up"), ("agent", "node", "is at")]:
+        log = f"/run/{node}.{name}"
+        guest.run(f"ip netns exec {node} hedgehop {command} /run/{node} >{log} 2>&1 & echo $! >{log}.pid")
+        guest.wait_for(f"grep -q '{ready}' {log}")
 
 
 def test_three_agents_mesh_and_keep_others_out(pc_image, flash, fleet):
@@ -30,10 +38,7 @@ def test_three_agents_mesh_and_keep_others_out(pc_image, flash, fleet):
         (fleet.drone(4) / "keys/radio.key").write_text("0" * 32)
         for node in (2, 3, 4):
             add_drone(guest, fleet, node)
-            start(guest, node, "radio", "hedgehop radio")
-            guest.wait_for(f"grep -q 'is up' /run/{node}.radio")
-            start(guest, node, "agent", "hedgehop node")
-            guest.wait_for(f"grep -q 'is at' /run/{node}.agent")
+            start(guest, node)
 
         guest.wait_for("ping -c1 -W1 10.77.0.2 && ping -c1 -W1 10.77.0.3 && ip netns exec 2 ping -c1 -W1 10.77.0.3")
         guest.wait_for("grep -q SAE-AUTH-FAILURE /run/4.radio")

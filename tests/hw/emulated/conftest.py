@@ -66,8 +66,9 @@ def fleet(tmp_path):
 def flash(fleet, tmp_path):
     card = tmp_path / "card.img"
 
-    def write(image, folder=None):
-        assert main(["flash", str(folder or fleet.drone(1)), f"--image={image}", f"--to={card}", "--board=pi4"]) == 0
+    def write(image, folder=None, *flags):
+        where = [str(folder or fleet.drone(1)), f"--image={image}", f"--to={card}"]
+        assert main(["flash", *where, "--board=pi4", *flags]) == 0
         return card
 
     yield write

@@ -27,7 +27,7 @@ TTYPath=/dev/ttyS1
 class Guest:
     """Does what a Pi's firmware does: starts the kernel on the boot partition, with its command line."""
 
-    def __init__(self, card, radios=1, disks=()):
+    def __init__(self, card, radios=1, disks=(), clock="utc"):
         self._marks, self._heard, self._listening = itertools.count(), b"", False
         for name in ("kernel8.img", "initramfs8"):
             card.with_name(name).write_bytes(boot_file(card, name))
@@ -38,7 +38,7 @@ class Guest:
         drives = " ".join(f"-drive file={disk.name},format=raw,if=virtio,cache=unsafe" for disk in (card, *disks))
         command = f"""qemu-system-x86_64 -nodefaults -nic none -display none -no-reboot -m 2048 -smp 1 -cpu Nehalem
             -icount shift=0 -kernel kernel8.img -initrd initramfs8 -serial file:console.log -serial stdio
-            -device virtio-rng-pci {drives} -append"""
+            -rtc base={clock} -device virtio-rng-pci {drives} -append"""
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
         self._qemu = subprocess.Popen([*command.split(), line], cwd=card.parent, **pipes)
 
@@ -64,9 +64,9 @@ class Guest:
         assert not check or status == "0", f"{script}\n{output}"
         return output.strip()
 
-    def wait_for(self, condition, seconds=120):
+    def wait_for(self, condition, tries=120, pause_s=1):
         log = "journalctl -b -n 60 -o short-monotonic; exit 1"
-        self.run(f"n=0; until {condition}; do [ $((n += 1)) -lt {seconds} ] || {{ {log}; }}; sleep 1; done")
+        self.run(f"n=0; until {condition}; do [ $((n += 1)) -lt {tries} ] || {{ {log}; }}; sleep {pause_s}; done")
 
     def wait_for_agent(self):
         self.wait_for("[ -e /sys/class/net/hedgehop0 ] && systemctl is-active -q hedgehop")
