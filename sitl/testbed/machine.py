@@ -150,6 +150,10 @@ class Machine:
         self._end()
         os.close(self.tap)
 
+    def seen_inside(self, path: Path) -> Path:
+        """Where this process finds what the machine has at `path`, under mounts of its own too."""
+        return Path(f"/proc/{self._keeper.pid}/root{path}")
+
     def open_socket(
         self, kind: int = socket.SOCK_DGRAM, family: int = socket.AF_INET, protocol: int = 0
     ) -> socket.socket:

@@ -64,6 +64,7 @@ class Testbed:
         self.machines: list[Machine] = []
         self.autopilots: dict[int, Autopilot] = {}
         self.processes: dict[int, Process] = {}  # the routers that should be running
+        self.wrappers: dict[int, list[str]] = {}  # words to put before a router's command, from its next start
         self._keep_logs, self._make_autopilot = logs, autopilot
         self._scorer = Scorer(self.world)
 
@@ -123,7 +124,8 @@ class Testbed:
     def start_router(self, radio: int, wait: bool = True) -> None:
         machine, autopilot = self.machines[radio], self.autopilots.get(radio)
         if command := self.router.command(radio, autopilot.url if autopilot else None):
-            self.processes[radio] = machine.spawn(command, self.logs / f"{machine.name}.log")
+            log = self.logs / f"{machine.name}.log"
+            self.processes[radio] = machine.spawn([*self.wrappers.get(radio, ()), *command], log)
         if wait:
             self._wait_until_up(radio)
 
