@@ -11,7 +11,7 @@ from pathlib import Path
 from groundstation.roster import CONSOLE, GROUND, ROSTER, Roster
 from onboard.drivers.child import Account, Child
 from onboard.errors import UserError
-from onboard.files import write_atomic
+from onboard.files import write_if_changed
 
 MAX_CONNECTIONS = 8192  # room for half-open connections beside a few thousand drones
 SPARE_DESCRIPTORS = 64
@@ -105,7 +105,7 @@ class BrokerFiles:
         files |= {"mosquitto.conf": settings.encode(), "acl": ACL.encode()}
         changed = {name: data for name, data in files.items() if self._written.get(name) != data}
         for name, data in changed.items():
-            write_atomic(self.folder / name, data)
+            write_if_changed(self.folder / name, data)
             if self.account:
                 os.chown(self.folder / name, *self.account)
         self._written = files

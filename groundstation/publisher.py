@@ -1,13 +1,13 @@
 """The station's side of model roll-out: gate, number, sign, keep and broadcast, and undo on an operator's word."""
 
-import contextlib
+import logging
 from typing import Any, Literal
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from onboard import envelope, reports, topics
+from onboard import checksum, envelope, reports, topics
 from onboard.envelope import Envelope
 from onboard.errors import Rejected, UserError
 from onboard.host import Backend
@@ -22,6 +22,8 @@ MAX_VERSION_JUMP = 1_000_000  # so that a drone that lies about its version cann
 SHIPPED = 0  # the version of the weights that a slot starts with
 
 Weights = dict[str, Floats]
+
+log = logging.getLogger(__name__)
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -46,12 +48,21 @@ class Ledger(msgspec.Struct):
     slots: dict[str, Slot] = {}
 
 
+def _read_ledger(stored: bytes | None) -> Ledger:
+    """Without one, numbering goes on from what the drones report. A damaged one may have held an order to freeze."""
+    if stored is None:
+        return Ledger(1)
+    try:
+        return reports.decode(checksum.removed(stored), Ledger, MAX_FILE_BYTES)
+    except Rejected:
+        log.warning("%s is damaged, so models are frozen: run `hedgehop models freeze DIR --off` to go on", FILE)
+        return Ledger(1, frozen=True)
+
+
 class Publisher:
     def __init__(self, signing_key: bytes, backend: Backend) -> None:
         self._key, self._backend = signing_key, backend
-        self._ledger = Ledger(1)
-        with contextlib.suppress(Rejected):  # numbering then goes on from what the drones report
-            self._ledger = reports.decode(backend.load(FILE) or b"", Ledger, MAX_FILE_BYTES)
+        self._ledger = _read_ledger(backend.load(FILE))
         self._unconfirmed: set[str] = set()  # released in this run, perhaps under a number that drones have passed
 
     @property
@@ -207,4 +218,4 @@ class Publisher:
         self._backend.publish(topics.model(name), envelope.sign(self._envelope(name), self._key), retain=True)
 
     def _save(self) -> None:
-        self._backend.save(FILE, reports.encode(self._ledger))
+        self._backend.save(FILE, checksum.added(reports.encode(self._ledger)))

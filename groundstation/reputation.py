@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from onboard import reports
+from onboard import checksum, reports
 from onboard.errors import Rejected, UserError
 from onboard.host import Backend
 
@@ -36,7 +36,7 @@ class Reputation:
     def __init__(self, backend: Backend) -> None:
         self._backend, self._book = backend, _Book(1)
         with contextlib.suppress(Rejected):
-            self._book = reports.decode(backend.load(FILE) or b"", _Book, MAX_FILE_BYTES)
+            self._book = reports.decode(checksum.removed(backend.load(FILE)), _Book, MAX_FILE_BYTES)
 
     def quarantined(self, node: int) -> bool:
         return node in self._book.drones and self._book.drones[node].quarantined
@@ -75,4 +75,4 @@ class Reputation:
         ]
 
     def _save(self) -> None:
-        self._backend.save(FILE, reports.encode(self._book))
+        self._backend.save(FILE, checksum.added(reports.encode(self._book)))

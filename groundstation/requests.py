@@ -5,7 +5,7 @@ from typing import Any
 
 from groundstation.roster import GROUND, Roster
 from onboard.drivers.status import ask
-from onboard.files import write_atomic
+from onboard.files import write_if_changed
 
 GROUND_FOLDER = Path("state/ground")
 
@@ -15,7 +15,7 @@ def prepare(station: Path, folder: Path = GROUND_FOLDER, name: str = GROUND) -> 
     keys = station / folder / "keys"
     keys.mkdir(mode=0o700, parents=True, exist_ok=True)
     for file, data in Roster.load(station).ground_files(name).items():
-        write_atomic(keys / file, data)
+        write_if_changed(keys / file, data)
     return keys.parent
 
 

@@ -16,7 +16,7 @@ from groundstation.reputation import Reputation
 from groundstation.selection import Learner, Selector
 from groundstation.service import GroundService
 from groundstation.thresholds import RoundSettings
-from onboard import reports, rounds, topics
+from onboard import checksum, reports, rounds, topics
 from onboard.envelope import pack, unpack
 from onboard.errors import Rejected
 from onboard.guard import STATION_HISTORY
@@ -80,7 +80,7 @@ class Rounds(GroundService):
         self.trusted.load(backend, TRUSTED_FILE)
         self.held_out.load(backend, HELD_OUT_FILE)
         with contextlib.suppress(Rejected):
-            saved = reports.decode(backend.load(FILE) or b"", _Saved)
+            saved = reports.decode(checksum.removed(backend.load(FILE)), _Saved)
             self.number = saved.number
             if saved.version == self._version and len(saved.weights) == 2 * len(self.weights):
                 self.weights = unpack(saved.weights)
@@ -191,7 +191,7 @@ class Rounds(GroundService):
             }
         )
         saved = _Saved(1, self.number, self._version, pack({LSTM: self.weights})[LSTM])
-        self._backend.save(FILE, reports.encode(saved))
+        self._backend.save(FILE, checksum.added(reports.encode(saved)))
         self.trusted.save(self._backend, TRUSTED_FILE)
         self.held_out.save(self._backend, HELD_OUT_FILE)
 

@@ -60,7 +60,9 @@ class Services:
         signing_key = Roster.load(station).signing_key
         self.ground = Ground(signing_key, self, time.monotonic(), config.router, models, settings)
         self.ground.services.on_bug = loop.on_bug
-        requests.handlers |= {"status": lambda *_: self.status(), **self.ground.services.handlers()}
+        durably = self._state.durably()
+        requests.handlers |= {name: durably(handler) for name, handler in self.ground.services.handlers().items()}
+        requests.handlers["status"] = lambda *_: self.status()
         loop.every(POLL_S, lambda _: self._store.flush())
         loop.every(POLL_S, loop.guarded(self.ground.poll))
 

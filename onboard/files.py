@@ -1,5 +1,6 @@
 """Reading the files that users write, and writing files that survive a power cut."""
 
+import contextlib
 import io
 import os
 import tempfile
@@ -29,6 +30,14 @@ def write_atomic(path: Path, data: bytes, mode: int = 0o600) -> None:
         Path(draft).unlink(missing_ok=True)
     if os.name == "posix":  # the new name is on the disk only once its folder is
         sync(path.parent)
+
+
+def write_if_changed(path: Path, data: bytes) -> None:
+    """For what is written at each start, which then also works on a full disk."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        if file.read(len(data) + 1) == data:
+            return
+    write_atomic(path, data)
 
 
 def sync(path: Path) -> None:

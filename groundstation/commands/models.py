@@ -63,8 +63,5 @@ def _ask(station: Path, order: dict[str, Any]) -> dict[str, Any]:
     with lock(folder) as ours:  # running ground services hold this lock
         if not ours:
             return request(station, "models", **order)
-        with contextlib.closing(_Shelf(folder)) as shelf:
-            answer = orders.obey(order, Publisher(signing_key, shelf), Reputation(shelf))
-    if shelf.errors:
-        raise UserError(f"cannot write to {folder}: run as the user who runs the station, and check the disk")
-    return answer
+        with contextlib.closing(_Shelf(folder)) as shelf, shelf.durably():
+            return orders.obey(order, Publisher(signing_key, shelf), Reputation(shelf))

@@ -71,6 +71,7 @@ class Feed:
         try:
             self._serve(settings, config)
         except UserError as error:
+            (station / ADDRESS_FILE).unlink(missing_ok=True)
             log.error("%s; flights are still recorded", error)
 
     def run(self) -> None:
@@ -89,7 +90,6 @@ class Feed:
     def _serve(self, settings: ConsoleSettings, config: Config) -> None:
         """A terminal is shown the token, and a log file is not."""
         address_file = self._console.folder / ADDRESS_FILE
-        address_file.unlink(missing_ok=True)
         if IPv4Address(settings.host) in IPv4Network(config.prefix):
             raise UserError("the console does not listen on the mesh: give [station.console] another host")
         server = Server(self._console, settings)

@@ -21,7 +21,7 @@ from groundstation.certificates import ALWAYS, NEVER
 from groundstation.console.console import Console
 from groundstation.console.settings import ADDRESS_FILE, CONSOLE_FOLDER, ConsoleSettings
 from onboard.errors import UserError
-from onboard.files import write_atomic
+from onboard.files import write_atomic, write_if_changed
 
 MAX_CONNECTIONS = 256
 MAX_SOCKET_MESSAGE_BYTES = 1 << 20
@@ -39,7 +39,7 @@ class Server:
         self._listener = listen(settings.host, settings.port)
         self.origin = f"{'https' if settings.tls else 'http'}://{settings.host}:{self._listener.getsockname()[1]}"
         self.address = f"{self.origin}/?token={self._token}"
-        write_atomic(console.folder / ADDRESS_FILE, f"{self.address}\n".encode())
+        write_if_changed(console.folder / ADDRESS_FILE, f"{self.address}\n".encode())
         threading.Thread(target=self._serve, name="console", daemon=True).start()
 
     def _serve(self) -> None:

@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from onboard import checksum
 from onboard.bounded import put
 from onboard.carry import policy, wire
 from onboard.carry.boxes import MAX_BUNDLES
@@ -73,9 +74,8 @@ class Store:
         self.heard = ReceiptLog(shelf, f"{FOLDER}/heard-1", MAX_HEARD)
         self.arrived = ReceiptLog(shelf, f"{FOLDER}/arrived-1", MAX_ARRIVED)
         names = shelf.names(FOLDER)
-        records = [record for name in names if name.endswith(".json") and (record := self._read(name))]
-        clock = int.from_bytes(shelf.read(CLOCK, 0, 4), "big") if shelf.size(CLOCK) else 0
-        self._started = now - max([clock, *(record.saved_at for record in records)])
+        records = [record for name in names if name.endswith(".record") and (record := self._read(name))]
+        self._started = now - max([self._read_clock(), *(record.saved_at for record in records)])
         self._clock_due = now + CLOCK_SAVE_S
         for record in records:
             self._restore(record)
@@ -83,10 +83,16 @@ class Store:
             if "." in name and name.partition(".")[0] not in {bundle.hex() for bundle in self.held}:
                 shelf.remove(f"{FOLDER}/{name}")
 
+    def _read_clock(self) -> int:
+        try:
+            return int.from_bytes(checksum.removed(self.shelf.read(CLOCK, 0, BLOCK)), "big")
+        except (FileNotFoundError, Rejected):
+            return 0
+
     def _read(self, name: str) -> _Record | None:
         try:
-            record = msgspec.json.decode(self.shelf.read(f"{FOLDER}/{name}", 0, BLOCK), type=_Record)
-            if name == f"{Header.unpack(record.header).id.hex()}.json":
+            record = msgspec.json.decode(checksum.removed(self.shelf.read(f"{FOLDER}/{name}", 0, BLOCK)), type=_Record)
+            if name == f"{Header.unpack(record.header).id.hex()}.record":
                 return record
         except (msgspec.DecodeError, UnicodeDecodeError, Rejected):
             pass
@@ -124,7 +130,7 @@ class Store:
     def save(self, held: Held, now: float) -> None:
         copy, times = held.copy, (now - self._started, held.copy.expires_at - self._started)
         record = _Record(1, held.header.pack(), *times, copy.share, copy.bar, held.whole, held.token)
-        self.shelf.put(f"{FOLDER}/{copy.id.hex()}.json", msgspec.json.encode(record))
+        self.shelf.put(f"{FOLDER}/{copy.id.hex()}.record", checksum.added(msgspec.json.encode(record)))
         self.held[copy.id] = held
 
     def append(self, held: Held, data: bytes) -> None:
@@ -137,7 +143,7 @@ class Store:
         return digest(blocks(self.shelf, held.path)) == held.header.digest
 
     def drop(self, held: Held, reason: str) -> None:
-        self.shelf.remove(f"{FOLDER}/{held.copy.id.hex()}.json")
+        self.shelf.remove(f"{FOLDER}/{held.copy.id.hex()}.record")
         self.shelf.remove(held.path)
         del self.held[held.copy.id]
         self._counters[reason] += 1
@@ -145,7 +151,7 @@ class Store:
     def keep_time(self, now: float) -> None:
         if self.held and now >= self._clock_due:
             self._clock_due = now + CLOCK_SAVE_S
-            self.shelf.put(CLOCK, int(now - self._started).to_bytes(4, "big"))
+            self.shelf.put(CLOCK, checksum.added(int(now - self._started).to_bytes(4, "big")))
 
 
 def copy_of(header: Header, expires_at: float, share: float = 1.0, bar: float = 0.0) -> Copy:

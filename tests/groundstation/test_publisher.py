@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from groundstation.fleet import Fleet
-from groundstation.publisher import KEPT, Publisher
+from groundstation.publisher import FILE, KEPT, Publisher
 from groundstation.requests import GROUND_FOLDER
 from groundstation.roster import Roster
 from onboard.cli import main
@@ -139,6 +139,19 @@ def test_drones_accept_a_station_restored_from_an_old_backup(fleet, station, dro
         sent = len(new.sent)
         new.publisher.heard({"slot": 2**63})
         assert len(new.sent) == sent
+
+
+def test_a_ledger_with_any_bit_flipped_releases_nothing_and_freezes():
+    backend = Services()
+    publisher = Publisher(bytes(32), backend)
+    publisher.restore("slot", b"contract", weights(0))
+    publisher.release("slot", weights(1), {})
+    sound = backend.files[FILE]
+    assert Publisher(bytes(32), backend).current
+    for at in range(len(sound)):
+        backend.files[FILE] = sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :]
+        restarted = Publisher(bytes(32), backend)
+        assert restarted.frozen and not restarted.current
 
 
 def test_a_backup_neither_overwrites_nor_restores_damage(fleet, tmp_path, capsys):

@@ -10,10 +10,12 @@ from onboard.carry import boxes, wire
 from onboard.carry.bundle import NAME_BYTES, SEALED_BLOCK, Seal
 from onboard.carry.keys import Keys, public
 from onboard.carry.shelf import BLOCK
+from onboard.carry.store import FOLDER
 from onboard.drivers.shelf import DiskShelf
 from onboard.errors import Rejected
 from onboard.host import STATION
 from sitl.sim.cargo import MemoryShelf
+from sitl.testbed.harm import DAMAGE
 
 PICK_UP, HAND_IN, DIRECT = (1, 2), (2, STATION), (1, STATION)
 
@@ -231,3 +233,15 @@ def test_a_file_that_the_agent_may_not_read_holds_up_no_other(swarm, caplog):
     swarm.run(6, DIRECT)
     assert list(swarm.files(STATION, "inbox/1")) == ["b"] and list(swarm.files(1, "outbox")) == ["a"]
     assert caplog.text.count("cannot be sent") == 1
+
+
+@pytest.mark.parametrize("how", DAMAGE)
+@pytest.mark.parametrize("victim", ["clock-1", ".record", ".body"])
+def test_a_file_arrives_whichever_state_file_of_its_source_is_damaged(swarm, victim, how):
+    content, shelf = swarm.send(1, 5000), swarm.shelves[1]
+    swarm.run(35)
+    (path,) = (f"{FOLDER}/{name}" for name in shelf.names(FOLDER) if name.endswith(victim))
+    shelf.put(path, DAMAGE[how](shelf.read(path, 0, 10**6), swarm.rng))
+    swarm.restart(1)
+    swarm.run(10, (1, STATION))
+    assert swarm.files(STATION, "inbox/1") == {"photo.jpg": content}

@@ -10,6 +10,7 @@ from onboard.drivers import store
 from onboard.drivers.loop import Loop
 from onboard.drivers.signals import SignalPort
 from onboard.errors import UserError
+from sitl.testbed.machine import wait_for
 
 
 def test_signal_reports_are_averaged_and_bad_ones_counted(port):
@@ -42,6 +43,21 @@ def test_a_write_that_fails_is_counted_and_the_next_goes_ahead(tmp_path):
         state.save("blocked", b"1")
         state.save("fine", b"2")
     assert (state.errors, (tmp_path / "fine").read_bytes()) == (1, b"2")
+
+
+def test_what_the_disk_refused_is_not_acknowledged_and_is_written_later(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "RETRY_S", 0.01)
+    (tmp_path / "order").mkdir()
+    with contextlib.closing(store.Store(tmp_path)) as state:
+        with pytest.raises(UserError, match="would not outlast a restart"), state.durably():
+            state.save("order", b"1")
+        with state.durably():  # a question needs no disk
+            assert state.load("order") == b"1"
+        (tmp_path / "order").rmdir()
+        wait_for((tmp_path / "order").is_file, "the write to be tried again")
+        with state.durably():
+            state.save("order", b"2")
+        assert ((tmp_path / "order").read_bytes(), state.errors) == (b"2", 1)
 
 
 def test_a_bug_in_a_guarded_job_does_not_stop_the_loop():
