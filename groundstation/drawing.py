@@ -1,7 +1,7 @@
 """Maps and timelines as SVG, for files that must open anywhere. The templates escape all text."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import jinja2
@@ -62,14 +62,15 @@ class Map:
 
     def path(self, line: Line, out: bool) -> str:
         """The parts of a line that are out of reach, or the others."""
-        pixels = self.pixels(line.points).tolist()
+        pixels = self.pixels(line.points)
         edges = np.flatnonzero(np.diff(line.out == out, prepend=False, append=False)).reshape(-1, 2)
         parts = (pixels[start : end + 1] for start, end in edges)
         return "".join("M" + "L".join(_distinct(part)) for part in parts)
 
 
-def _distinct(pixels: list[list[int]]) -> list[str]:
-    return [f"{x} {y}" for (x, y), last in zip(pixels, [None, *pixels], strict=False) if [x, y] != last]
+def _distinct(pixels: NDArray[np.int_]) -> Iterator[str]:
+    moved = np.append(True, (pixels[1:] != pixels[:-1]).any(axis=1))
+    return map("{} {}".format, *pixels[moved].T.tolist())
 
 
 class Timeline:
@@ -85,10 +86,14 @@ class Timeline:
         return round(LABELS + max(seconds - self._start, 0) / self._seconds * (WIDTH - LABELS - BORDER), 1)
 
 
+def _printable(value: object) -> object:
+    return "".join(filter(str.isprintable, value)) if type(value) is str and not value.isprintable() else value
+
+
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("groundstation"),
     autoescape=True,
-    finalize=lambda value: "".join(c for c in value if c.isprintable()) if type(value) is str else value,
+    finalize=_printable,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,

@@ -52,7 +52,7 @@ class Forecast:
         self._step_s = max(1, math.ceil(self._durations.max() / MAX_STEPS))
         times = np.arange(0, self._durations.max() + 1e-6, self._step_s, dtype=float)
         tracks = [mission.track(times) + home for mission, home in zip(missions, self._homes, strict=True)]
-        self._positions = np.stack([np.zeros((len(times), 3)), *tracks], axis=1)  # [time, machine, 3]
+        self._positions = np.stack([np.zeros((len(times), 3)), *tracks], axis=1, dtype=np.float32)  # [time, machine, 3]
         self._weights = np.clip(self._durations - times[:, None], 0, self._step_s)  # seconds flown in each step
         self._present = np.hstack([np.ones((len(times), 1), bool), self._weights > 0])
         self._margins = self._fly(self._positions, self._present)
@@ -126,8 +126,8 @@ class Forecast:
 
     def _best_relay(self) -> tuple[Floats, float] | None:
         """Where it hovers, and the drones' seconds out of reach that are left; None if no place helps."""
-        bad = np.flatnonzero(self._out.any(axis=1))
-        bad = bad[:: math.ceil(len(bad) * self._positions.shape[1] / RELAY_SAMPLES)]
+        troubled = np.flatnonzero(self._out.any(axis=1))
+        bad = troubled[:: math.ceil(len(troubled) * self._positions.shape[1] / RELAY_SAMPLES)]
         positions, present = self._positions[bad], self._present[bad]
         joined = (self._links(positions, present) >= 0).astype(np.float32)
         for _ in range(math.ceil(math.log2(positions.shape[1]))):
@@ -137,7 +137,7 @@ class Forecast:
         low, high = positions[present].min(axis=0)[:2], positions[present].max(axis=0)[:2]
         for _ in range(RELAY_ROUNDS):
             grid = np.meshgrid(*np.linspace(low, high, RELAY_GRID).T, [height])
-            places = np.stack(grid, axis=-1).reshape(-1, 3)
+            places = np.stack(grid, axis=-1, dtype=np.float32).reshape(-1, 3)
             margins = gain_db(places[:, None] - positions[:, None]) - self._radio.geometry.db  # [time, place, machine]
             margins = np.where(present[:, None], margins, -np.inf)
             score = np.zeros(len(places))
@@ -147,7 +147,10 @@ class Forecast:
                 score += saved.sum(axis=(0, 2)) / 10**spare_db
             best, cell = places[score.argmax()], 2 * (high - low) / RELAY_GRID
             low, high = best[:2] - cell, best[:2] + cell
-        relay = np.broadcast_to(best, (len(self._positions), 1, 3))
-        margins = self._fly(np.hstack([self._positions, relay]), np.hstack([self._present, self._present[:, :1]]))
-        left_s = float(self._seconds(margins[:, :-1] < 0).sum())
+        positions, present = self._positions[troubled], self._present[troubled]
+        relay = np.broadcast_to(best, (len(positions), 1, 3))
+        margins = self._fly(np.hstack([positions, relay]), np.hstack([present, present[:, :1]]))
+        out = np.zeros_like(self._out)
+        out[troubled] = margins[:, :-1] < 0
+        left_s = float(self._seconds(out).sum())
         return (best, left_s) if left_s < self._seconds(self._out).sum() else None

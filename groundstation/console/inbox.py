@@ -2,6 +2,8 @@
 
 import contextlib
 import heapq
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,13 +20,19 @@ class Delivery(NamedTuple):
 
 
 def deliveries(station: Path) -> list[Delivery]:
+    """Those that `delivered` would give out."""
     found = []
-    for path in (station / INBOX).glob("*/*"):
-        if delivered(station, path.parent.name, path.name):
+    for source in _entries(station / INBOX):
+        for file in _entries(source.path) if source.name.isdecimal() and not source.is_symlink() else ():
             with contextlib.suppress(OSError):  # the user has just moved it
-                facts = path.stat()
-                found.append(Delivery(facts.st_mtime, path.parent.name, path.name, facts.st_size))
+                if file.is_file(follow_symlinks=False):
+                    found.append(Delivery(file.stat().st_mtime, source.name, file.name, file.stat().st_size))
     return heapq.nlargest(LISTED, found)
+
+
+def _entries(folder: Path | str) -> Iterator[os.DirEntry[str]]:
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        yield from entries
 
 
 def delivered(station: Path, source: str, name: str) -> Path | None:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -41,7 +42,8 @@ def _map(story: Story, spans: dict[int, list[drawing.Span]]) -> drawing.Map | No
             following = np.append(times[1:], times[-1])
             out = np.zeros(len(track), bool)
             for span in spans[node]:
-                out |= (span.kind == "out") & (following > span.start) & (times < span.end)
+                if span.kind == "out":
+                    out[following.searchsorted(span.start, "right") : times.searchsorted(span.end)] = True
             lines.append(drawing.Line(str(node), np.array([origin.offset_to(place) for _, place in track]), out))
     return drawing.Map(lines, [drawing.Mark("station", np.zeros(3))] if STATION in located else [])
 
@@ -56,7 +58,7 @@ def reports_csv(story: Story, flight: int) -> str:
 
 
 def outages_csv(story: Story, flight: int) -> str:
-    rows = ((flight, *_outage(story, index).values()) for index in range(len(story.outages)))
+    rows = ((flight, *map(_inert, _outage(story, index).values())) for index in range(len(story.outages)))
     return _csv("flight drone began_s duration_s over warned_s cause aboard", rows)
 
 
@@ -102,7 +104,7 @@ def _feature(places: list[Place], properties: dict[str, Any]) -> dict[str, Any]:
 
 def _csv(header: str, rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
-    csv.writer(text).writerows([header.split(), *(map(_inert, row) for row in rows)])
+    csv.writer(text).writerows(itertools.chain([header.split()], rows))
     return text.getvalue()
 
 

@@ -1,10 +1,12 @@
 """A flight's recorded entries, put together: tracks, outages, and warnings with what came of them. No I/O."""
 
+import bisect
 import contextlib
 import statistics
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from groundstation.watch.alarms import BACK_AFTER_S, LOST_AFTER_S, Event
@@ -60,7 +62,7 @@ class Story:
         self.outages: list[Outage] = []
         self.forecasts: list[Forecast] = []
         self.actions: list[tuple[float, str]] = []
-        self._statuses = _unique_statuses(entries)
+        self._entries = entries
         self._open: dict[int, Outage] = {}
         self._pending: dict[int, list[Forecast]] = {}
         from_console = any(kind == "reach" for _, _, kind, _ in entries)
@@ -74,6 +76,10 @@ class Story:
         self.forecasts.sort(key=lambda each: each.raised)
         if not from_console:
             self.outages = [outage for node, track in self.tracks.items() for outage in _own_outages(node, track)]
+
+    @cached_property
+    def _statuses(self) -> dict[tuple[int, bytes], float]:
+        return _unique_statuses(self._entries)
 
     def _on_event(self, node: int, event: Event, at: float) -> None:
         pending, then = self._pending.setdefault(node, []), at - event.seconds
@@ -136,7 +142,12 @@ class Story:
         return (self.ended if outage.ended is None else outage.ended) - outage.began
 
     def last_place(self, node: int, at: float) -> Place | None:
-        return next((p.place for p in reversed(self.tracks.get(node, [])) if p.at <= at and p.place), None)
+        track = self.tracks.get(node, [])
+        return next((track[i].place for i in reversed(range(_count_to(track, at))) if track[i].place), None)
+
+
+def _count_to(track: list[Point], at: float) -> int:
+    return bisect.bisect(track, at, key=lambda point: point.at)
 
 
 def _point(at: float, payload: bytes, source: str) -> Point:
@@ -170,7 +181,7 @@ def _own_outages(node: int, track: list[Point]) -> list[Outage]:
 
 
 def _aboard(outage: Outage, track: list[Point], run_ended: float) -> str:
-    during = [p for p in track if outage.began + LOST_AFTER_S < p.at < (outage.ended or run_ended + 1)]
+    during = track[_count_to(track, outage.began + LOST_AFTER_S) : _count_to(track, outage.ended or run_ended + 1)]
     if not during and run_ended < outage.began + LOST_AFTER_S:
         return "its recorder stops here: it lost power, or its agent ended"
     return "it kept running" + ("" if all(point.place for point in during) else ", at times with no trusted position")

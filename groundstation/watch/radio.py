@@ -104,4 +104,5 @@ class Radio:
 
     def margins(self, positions: Floats) -> Floats:
         """[..., from, to], for positions [..., machine, 3]."""
-        return gain_db(positions[..., :, None, :] - positions[..., None, :, :]) - self.geometry.db
+        axes = np.ascontiguousarray(np.moveaxis(positions, -1, 0))  # each in a block of its own is several times faster
+        return gain_db(np.moveaxis(axes[..., :, None] - axes[..., None, :], 0, -1)) - self.geometry.db

@@ -4,7 +4,11 @@ import functools
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
+
+from pymavlink.dialects.v20 import ardupilotmega as mavlink
+from tqdm import trange
 
 from onboard.autopilot.frames import Frame, Framer
 from onboard.autopilot.vehicle import Vehicle
@@ -15,6 +19,13 @@ MAX_BYTES = 1 << 27  # over half a day of one vehicle's telemetry
 MAX_SPAN_S = 86_400  # a stamp this far from the log's middle is corrupt: stamps have no checksum
 STAMP_BYTES = 8
 LONGEST_FRAME = 280
+CHUNK_BYTES = 1 << 20  # a whole log's frames at once would take ten times its size
+TRACKED = {
+    mavlink.MAVLINK_MSG_ID_HEARTBEAT,
+    mavlink.MAVLINK_MSG_ID_GLOBAL_POSITION_INT,
+    mavlink.MAVLINK_MSG_ID_EKF_STATUS_REPORT,
+    mavlink.MAVLINK_MSG_ID_POSITION_TARGET_GLOBAL_INT,
+}
 
 
 @functools.lru_cache(maxsize=1)
@@ -31,7 +42,7 @@ def read_tracks(paths: tuple[str, ...]) -> list[list[Fix]]:
 
 
 def _read(path: Path) -> list[list[Fix]]:
-    records = list(_records(_contents(path)))
+    records = [(at, frame) for at, frame in _records(_contents(path), path.name) if frame.message_id in TRACKED]
     middle = statistics.median(at for at, _ in records) if records else 0
     vehicles = {system: Vehicle(system) for system in {frame.system for _, frame in records}}
     tracks: dict[int, dict[float, Fix]] = defaultdict(dict)
@@ -58,10 +69,13 @@ def _contents(path: Path) -> bytes:
     return data
 
 
-def _records(data: bytes) -> Iterator[tuple[float, Frame]]:
+def _records(data: bytes, name: str) -> Iterator[tuple[float, Frame]]:
     """To the framer the stamps are junk between frames, so it finds the next frame after a corrupt chunk too."""
-    end = 0
-    for frame in Framer().feed(data + bytes(LONGEST_FRAME)):  # the padding ends its wait for the rest of a false start
+    end, framer = 0, Framer()
+    starts = trange(0, len(data), CHUNK_BYTES, desc=name, unit="MiB", leave=False, disable=None)
+    chunks = (data[start : start + CHUNK_BYTES] for start in starts)
+    padding = bytes(LONGEST_FRAME)  # ends its wait for the rest of a false start
+    for frame in chain.from_iterable(map(framer.feed, chain(chunks, [padding]))):
         start = data.find(frame.raw, end)
         if start - end >= STAMP_BYTES:
             yield int.from_bytes(data[start - STAMP_BYTES : start], "big") / 1e6, frame
