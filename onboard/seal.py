@@ -105,6 +105,8 @@ class Channel:
         if peer is not known or offset - least > self._max_age_s:
             put(self.owed, session, (offset, True), MAX_OWED)
             raise Rejected("stale" if peer is known else "unproved")
+        if len(plain) == 1:  # a bare greeting, from a peer that missed our echo and cannot believe us without one
+            put(self.owed, session, (offset, False), MAX_OWED)
         peer.stamps[lane], peer.offset, peer.offset_at = stamp, least, now
         return Opened(sender, session, plain[start:], now - (offset - least))
 

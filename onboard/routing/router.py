@@ -38,9 +38,17 @@ class Router:
         self._slot = self._hello_at = self.deadline = now + rng.uniform(0, timers.HELLO_S)
         self._urgent_at = self._silence_at = math.inf
         self._tokens = timers.URGENT_BURST
-        self._release_at = now + timers.HOLD_DOWN_S
+        self._release_at, self._allowed_at = now + timers.HOLD_DOWN_S, now
+
+    def _allow_for_leap(self, now: float) -> None:
+        """Being this late may be a leap of the clock, which must not cut the hold-down short."""
+        late_s = now - max(self.deadline, self._allowed_at)
+        if self._hellos and self._release_at < math.inf and late_s > timers.HELLO_JITTER_S:
+            self.table.held_until = self._release_at = self._release_at + late_s
+            self._allowed_at = now
 
     def receive(self, datagram: bytes, now: float) -> None:
+        self._allow_for_leap(now)
         try:
             if opened := self._channel.open(datagram, now):
                 self._act(opened, wire.decode(opened.payload), now)
@@ -96,6 +104,7 @@ class Router:
 
     def poll(self, now: float) -> bool:
         """Do what is due. True if that was a tick: links were scored and a hello went out."""
+        self._allow_for_leap(now)
         if now >= self._release_at:  # routes that were held down need not wait for the next tick
             self._release_at = math.inf
             self.table.set_costs(self.table.costs, now)

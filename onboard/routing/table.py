@@ -44,7 +44,7 @@ class Route:
     reason: str = ""
     changed_at: float = 0.0
     best: tuple[int, int] | None = None  # the best (number, metric) that we have advertised
-    finite_at: float = 0.0  # when we last advertised a way there
+    finite_at: float = 0.0  # when we last advertised a way there, by `Table._talked_s`
     advertised: int = INFINITY
     waiting: bool = False  # a cheaper offer is not feasible yet
     asked: int | None = None  # a number that a neighbour waits for
@@ -69,7 +69,9 @@ class Table:
         self.steered: dict[int, set[int]] = {}  # destination: other next hops in use, to keep feasible if we can
         self.on_tighten: Callable[[float], None] = lambda now: None  # a spare may have turned infeasible
         self._install = install
-        self._held_until = now + timers.HOLD_DOWN_S
+        # Time spent sending beacons. A leap of the clock must not make us forget what our neighbours still rely on.
+        self._talked_s, self._talked_at = 0.0, now
+        self.held_until = now + timers.HOLD_DOWN_S
         self._offer_timeout_s = timers.MIN_OFFER_TIMEOUT_S
         self._changed: dict[int, Route] = {}  # these go out first
         self._rotation: deque[Route] = deque()
@@ -101,7 +103,7 @@ class Table:
         route = self.routes.get(destination)
         if route is None or route.via is None:
             return {}
-        checked = now >= self._held_until and route.best is not None
+        checked = now >= self.held_until and route.best is not None
         return {
             hop: metric + self.costs[hop]
             for hop, (number, metric, at) in route.offers.items()
@@ -119,7 +121,7 @@ class Table:
                     continue
                 if metric == INFINITY or len(routes) >= timers.MAX_DESTINATIONS:
                     continue
-                route = routes[destination] = Route(destination, finite_at=now)
+                route = routes[destination] = Route(destination, finite_at=self._talked_s)
                 self._rotation.append(route)
             if metric == INFINITY:
                 route.offers.pop(neighbour, None)
@@ -156,7 +158,7 @@ class Table:
     def _select(self, route: Route, now: float, lost: str = "next hop has no route") -> None:
         """Keeping a next hop is always safe, and so is going straight to the destination."""
         costs, via, destination = self.costs, route.via, route.destination
-        oldest, held = now - self._offer_timeout_s, now < self._held_until
+        oldest, held = now - self._offer_timeout_s, now < self.held_until
         current = least = wanted = INFINITY
         choice = blocked = None
         for neighbour, (number, metric, at) in route.offers.items():
@@ -195,6 +197,7 @@ class Table:
 
     def take_adverts(self, now: float, *, regular: bool) -> list[Advert]:
         """What the next beacon says: ourselves, then changes, the station, traffic, and the rest in rotation."""
+        self._talked_s, self._talked_at = self._talked_s + min(now - self._talked_at, timers.LINK_TIMEOUT_S), now
         room = timers.ADVERTS_PER_BEACON - 1
         chosen = sorted(self._changed, key=lambda d: (d != STATION, d not in self.carried))
         if regular:
@@ -205,7 +208,7 @@ class Table:
         adverts = [(self.node, self.number, 0)]
         for destination in chosen[:room]:
             self._changed.pop(destination, None)
-            if advert := self._advertise(self.routes[destination], now):
+            if advert := self._advertise(self.routes[destination]):
                 adverts.append(advert)
         self.urgent = False
         self.on_tighten(now)
@@ -223,7 +226,7 @@ class Table:
                 self._select(route, now)
             if (
                 route.via is None
-                and now - route.finite_at > timers.FEASIBILITY_MEMORY_S
+                and self._talked_s - route.finite_at > timers.FEASIBILITY_MEMORY_S
                 and route.destination not in skip
             ):
                 del self.routes[route.destination]
@@ -234,13 +237,13 @@ class Table:
                 chosen.append(route.destination)
         return chosen
 
-    def _advertise(self, route: Route, now: float) -> Advert | None:
+    def _advertise(self, route: Route) -> Advert | None:
         best = route.best
         if route.via is None or not self.relay:
             route.advertised, route.asked = INFINITY, None
-            if now - route.finite_at > timers.FEASIBILITY_MEMORY_S:
+            if self._talked_s - route.finite_at > timers.FEASIBILITY_MEMORY_S:
                 route.best = None
-            recent = now - route.finite_at < self._offer_timeout_s
+            recent = self._talked_s - route.finite_at < self._offer_timeout_s
             return (route.destination, best[0], INFINITY) if best and recent else None
         number = route.offers[route.via][0]
         answers = route.asked is not None and not newer(route.asked, number)
@@ -254,5 +257,5 @@ class Table:
             number = best[0]
         if best is None or number != best[0] or route.metric < best[1]:
             route.best = (number, route.metric)
-        route.advertised, route.finite_at = route.metric, now
+        route.advertised, route.finite_at = route.metric, self._talked_s
         return route.destination, number, route.metric
