@@ -6,6 +6,7 @@ from torch import nn
 
 from onboard.links.experts import Floats
 from onboard.links.features import CURRENT, STEP, WINDOW
+from training.optimisers import Adam
 from training.qls import INPUT_GAIN
 
 HIDDEN = 8
@@ -48,12 +49,10 @@ def predict(weights: Floats, samples: Floats) -> Floats:
 def train(start: Floats, samples: Floats, epochs: int, seed: int, batch: int = 256, rate: float = 0.01) -> Floats:
     """Fit `samples`, whose last column is the label, with Adam at a rate that falls to zero."""
     network, windows, labels = Network(start), _windows(samples), torch.tensor(samples[:, -1])
-    optimiser = torch.optim.Adam(network.parameters(), rate)
+    optimiser = Adam(network.parameters(), rate)
     generator = torch.Generator().manual_seed(seed)
     batches = [rows for _ in range(epochs) for rows in torch.randperm(len(samples), generator=generator).split(batch)]
     for step, rows in enumerate(batches):
-        optimiser.param_groups[0]["lr"] = rate * (1 - step / len(batches))
-        optimiser.zero_grad()
-        torch.autograd.backward(nn.functional.binary_cross_entropy_with_logits(network(windows[rows]), labels[rows]))
-        optimiser.step()
+        optimiser.rate = rate * (1 - step / len(batches))
+        optimiser.descend(nn.functional.binary_cross_entropy_with_logits(network(windows[rows]), labels[rows]))
     return network.flat()

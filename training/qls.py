@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from onboard.links.experts import Floats
+from training.optimisers import Rprop
 
 INPUT_GAIN = 4.0  # features from 0 to 1 enter as -2 to 2
 
@@ -58,8 +59,8 @@ def train(layers: tuple[int, ...], start: Floats, samples: Floats, schedule: Sch
     """Fit `samples`, whose last column is the label."""
     origin, labels = torch.tensor(start), torch.tensor(samples[:, -1])
     weights = origin.clone()
-    weights.grad = gradient = torch.zeros_like(weights)
-    optimiser = torch.optim.Rprop([weights], lr=schedule.first_step, step_sizes=(1e-6, 0.5))
+    gradient = torch.zeros_like(weights)
+    optimiser = Rprop(weights, schedule.first_step, 1e-6, 0.5)
     network, gradients = split(layers, weights), split(layers, gradient)
     values = [_inputs(layers, samples), *(torch.empty(size, len(samples)) for size in layers[1:])]
     errors = [torch.empty_like(value) for value in values[1:]]
@@ -80,5 +81,5 @@ def train(layers: tuple[int, ...], start: Floats, samples: Floats, schedule: Sch
                 torch.mm(network[index][0].T, error, out=errors[index - 1])
         if schedule.anchor:
             gradient.add_(weights - origin, alpha=schedule.anchor)
-        optimiser.step()
+        optimiser.step(gradient)
     return weights.numpy()
