@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from onboard.decoding import UNDECODABLE
 from onboard.errors import Rejected, UserError
 
 SHIPPED = Path(__file__).parent.parent / "models"
@@ -44,7 +45,7 @@ def read_model(folder: Path | None, name: str, features: tuple[str, ...]) -> tup
             graph = file.read(MAX_FILE_BYTES)
     except OSError as error:
         raise UserError(f"cannot read the model file {error.filename}: {error.strerror}; {_REMEDY}") from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except UNDECODABLE as error:
         raise UserError(f"{path} is not a model manifest ({error}); {_REMEDY}") from None
     if manifest.format != FORMAT or manifest.features != features:
         raise UserError(f"{path} is for another version of Hedgehop; {_REMEDY}")
