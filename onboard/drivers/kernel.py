@@ -9,14 +9,15 @@ from pathlib import Path
 import msgspec
 
 from onboard.config import Config
+from onboard.decoding import UNDECODABLE
 from onboard.drivers import rtnetlink
+from onboard.drivers.fence import STEERING, Fence
 from onboard.drivers.rtnetlink import Entry, Link, Rtnetlink
 from onboard.drivers.store import Store
 from onboard.drivers.tun import TUN_NAME
 from onboard.errors import UserError
 from onboard.host import Flow
 
-FIRST_RULE = 77  # ahead of the rules that VPNs add
 SYSCTL_ROOT = Path("/proc/sys/net/ipv4/conf")
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 JOURNAL = "kernel.json"
@@ -65,6 +66,7 @@ class Kernel:
 
     def __enter__(self) -> "Kernel":
         self._netlink = Rtnetlink()
+        self._fence = Fence(self._netlink, self._interface, self._prefix)
         try:
             self._refuse_overlap()
             self._sweep()
@@ -82,10 +84,10 @@ class Kernel:
         with contextlib.suppress(OSError):
             self._sweep()
         link = self._netlink.link(self._interface)
-        address = [rtnetlink.address(link.ifindex, self._address)] if link and not self._journal.had_address else []
-        for entry in (*address, *self._fence(), self._ipv6_fence()):
+        if link and not self._journal.had_address:
             with contextlib.suppress(OSError):
-                self._netlink.remove(entry)
+                self._netlink.remove(rtnetlink.address(link.ifindex, self._address))
+        self._fence.take_down()
         self._store.save(JOURNAL, b"")
         self._netlink.close()
 
@@ -121,10 +123,7 @@ class Kernel:
         self.link = link = link if link and link.up else None
         if link is None:
             return
-        for entry in self._fence():
-            self._netlink.add(entry)
-        with contextlib.suppress(OSError):  # a kernel without IPv6 has nothing to fence
-            self._netlink.add(self._ipv6_fence())
+        self._fence.put_up(link.ifindex)
         self._netlink.add(rtnetlink.unreachable_route(self._prefix))  # when we die, keeps the mesh off a default route
         self._set_address_and_sysctls(link)
         if tun := self._netlink.link(TUN_NAME):
@@ -144,25 +143,10 @@ class Kernel:
         way_in, origin = (
             ("lo", None) if source == self._config.node else (self._interface, self._config.address(source))
         )
-        rule = rtnetlink.flow_rule(FIRST_RULE - 1, way_in, origin, self._config.address(destination), dscp)
+        rule = rtnetlink.flow_rule(STEERING, way_in, origin, self._config.address(destination), dscp)
         route = [self._route(self.link, destination, via)] if self.link else []
         for entry in (*route, rule):
             self._apply(rtnetlink.in_table(entry, table), add)
-
-    def _fence(self) -> list[Entry]:
-        """Rules that forward from mesh to mesh only, even where something else has turned forwarding on."""
-        mesh, prefix = self._interface, self._prefix
-        return [
-            rtnetlink.rule(FIRST_RULE, allow=True, arriving_on=mesh, source=prefix, destination=prefix),
-            rtnetlink.rule(FIRST_RULE + 1, allow=False, arriving_on=mesh),
-            rtnetlink.rule(FIRST_RULE + 2, allow=True, arriving_on="lo", destination=prefix),  # our own packets
-            # The kernel checks the source of a packet bound for the TUN as if a reply came from there.
-            rtnetlink.rule(FIRST_RULE + 3, allow=True, arriving_on=TUN_NAME, destination=prefix),
-            rtnetlink.rule(FIRST_RULE + 4, allow=False, destination=prefix),
-        ]
-
-    def _ipv6_fence(self) -> Entry:
-        return rtnetlink.rule(FIRST_RULE, allow=False, arriving_on=self._interface, family=socket.AF_INET6)
 
     def _set_address_and_sysctls(self, link: Link) -> None:
         wanted = {
@@ -186,7 +170,7 @@ class Kernel:
         fresh = Journal(BOOT_ID.read_text().strip(), self._interface)
         try:
             old = msgspec.json.decode(self._store.load(JOURNAL) or b"", type=Journal)
-        except msgspec.DecodeError:
+        except UNDECODABLE:
             return fresh
         return old if (old.version, old.boot, old.interface) == (fresh.version, fresh.boot, fresh.interface) else fresh
 

@@ -1,10 +1,11 @@
 """Interfaces, addresses, routes, rules and neighbours as rtnetlink messages."""
 
 import errno
+import os
 import socket
 import struct
 from collections.abc import Iterator
-from ipaddress import IPv4Network
+from ipaddress import IPv4Interface, IPv4Network, IPv6Network, ip_network
 from typing import NamedTuple
 
 from onboard.drivers import netlink
@@ -12,6 +13,7 @@ from onboard.drivers.netlink import attribute, attributes, number, text, u32
 
 PROTOCOL = 77  # marks our routes: `ip route show proto 77`
 FLOW_TABLES = range(7700, 7732)  # each holds the one route of a steered flow
+MAIN_TABLE, LOCAL_TABLE = 254, 255
 
 _NEW_LINK, _GET_LINK = 16, 18
 _NEW_ADDRESS, _NEW_ROUTE, _NEW_NEIGHBOUR, _NEW_RULE = 20, 24, 28, 32
@@ -23,14 +25,16 @@ _NEIGHBOUR = struct.Struct("=BxxxiHBB")  # family, index, state, flags, type
 _IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_MTU = 1, 3, 4
 _IFA_LOCAL = 2
 _RTA_DST, _RTA_OIF, _RTA_GATEWAY, _RTA_PRIORITY, _RTA_PREFSRC = 1, 4, 5, 6, 7
-_FRA_DST, _FRA_SRC, _FRA_IIFNAME, _FRA_PRIORITY = 1, 2, 3, 6
+_FRA_DST, _FRA_SRC, _FRA_IIFNAME, _FRA_GOTO, _FRA_PRIORITY = 1, 2, 3, 4, 6
 _TABLE = 15  # RTA_TABLE and FRA_TABLE alike
 _FRA_DSCP = 25  # Linux before 6.12 ignores it
 _NDA_DST, _NDA_LLADDR = 1, 2
-_ETHERNET, _UP, _MAIN_TABLE, _ONLINK, _PERMANENT = 1, 0x1, 254, 0x4, 0x80
-_UNICAST, _BLACKHOLE, _UNREACHABLE = 1, 6, 7  # as a rule's action, the first means "look in the table"
+_ETHERNET, _UP, _ONLINK, _PERMANENT = 1, 0x1, 0x4, 0x80
+_UNICAST, _GOTO, _BLACKHOLE, _UNREACHABLE = 1, 2, 6, 7  # as a rule's action, the first means "look in the table"
 _LAST_METRIC = 0xFFFFFFFF
 _LINK_AND_ADDRESS_EVENTS = 0x11
+
+Network = IPv4Network | IPv6Network
 
 
 class Link(NamedTuple):
@@ -53,6 +57,14 @@ class Route(NamedTuple):
     ifindex: int | None
     gateway: str | None
     ours: bool
+    entry: Entry
+
+
+class Rule(NamedTuple):
+    priority: int
+    table: int
+    arriving_on: str | None
+    destination: Network | None
     entry: Entry
 
 
@@ -84,27 +96,35 @@ def unreachable_route(network: IPv4Network) -> Entry:
 
 def rule(
     priority: int,
+    table: int | None,
     *,
-    allow: bool,
     arriving_on: str | None = None,
-    source: IPv4Network | None = None,
-    destination: IPv4Network | None = None,
+    source: Network | None = None,
+    destination: Network | None = None,
     family: int = socket.AF_INET,
 ) -> Entry:
-    """Send what matches to the main table, or else drop it."""
+    """Look what matches up in a table, or with None drop it."""
     lengths = [network.prefixlen if network else 0 for network in (destination, source)]
-    table, action = (_MAIN_TABLE, _UNICAST) if allow else (0, _BLACKHOLE)
-    body = _ROUTE.pack(family, *lengths, 0, table, 0, 0, action, 0) + u32(_FRA_PRIORITY, priority)
+    action = _UNICAST if table else _BLACKHOLE
+    body = _ROUTE.pack(family, *lengths, 0, table or 0, 0, 0, action, 0) + u32(_FRA_PRIORITY, priority)
     for kind, network in ((_FRA_DST, destination), (_FRA_SRC, source)):
-        body += _ip(kind, str(network[0])) if network else b""
+        body += attribute(kind, network[0].packed) if network else b""
     return Entry(_NEW_RULE, body + (text(_FRA_IIFNAME, arriving_on) if arriving_on else b""))
+
+
+def jump(priority: int, target: int, arriving_on: str, family: int) -> Entry:
+    """A rule that skips all others before the priority `target`."""
+    header = _ROUTE.pack(family, 0, 0, 0, 0, 0, 0, _GOTO, 0)
+    return Entry(
+        _NEW_RULE, header + u32(_FRA_PRIORITY, priority) + u32(_FRA_GOTO, target) + text(_FRA_IIFNAME, arriving_on)
+    )
 
 
 def flow_rule(priority: int, arriving_on: str, source: str | None, destination: str, dscp: int) -> Entry:
     """To be put `in_table`."""
     match = rule(
         priority,
-        allow=True,
+        MAIN_TABLE,
         arriving_on=arriving_on,
         source=IPv4Network(source) if source else None,
         destination=IPv4Network(destination),
@@ -118,7 +138,7 @@ def in_table(entry: Entry, table: int) -> Entry:
 
 
 def _route(ip: str, length: int, kind: int, flags: int = 0) -> bytes:
-    return _ROUTE.pack(socket.AF_INET, length, 0, 0, _MAIN_TABLE, PROTOCOL, 0, kind, flags) + _ip(_RTA_DST, ip)
+    return _ROUTE.pack(socket.AF_INET, length, 0, 0, MAIN_TABLE, PROTOCOL, 0, kind, flags) + _ip(_RTA_DST, ip)
 
 
 def _ip(kind: int, ip: str) -> bytes:
@@ -170,12 +190,28 @@ class Rtnetlink(netlink.Netlink):
         for reply in self._dump(_NEW_ROUTE, _ROUTE):
             _, length, _, _, table, protocol, _, kind, _ = _ROUTE.unpack_from(reply)
             found = dict(attributes(reply, _ROUTE.size))
-            if table == _MAIN_TABLE:
+            if table == MAIN_TABLE:
                 ip = socket.inet_ntoa(found.get(_RTA_DST, bytes(4)))
                 ifindex = number(found[_RTA_OIF]) if _RTA_OIF in found else None
                 entry = Entry(_NEW_ROUTE, _route(ip, length, kind))
                 gateway = socket.inet_ntoa(found[_RTA_GATEWAY]) if _RTA_GATEWAY in found else None
                 yield Route(IPv4Network((ip, length)), ifindex, gateway, protocol == PROTOCOL, entry)
+
+    def addresses(self, ifindex: int) -> Iterator[IPv4Interface]:
+        for reply in self._dump(_NEW_ADDRESS, _ADDRESS):
+            _, length, _, _, index = _ADDRESS.unpack_from(reply)
+            if index == ifindex:
+                yield IPv4Interface((dict(attributes(reply, _ADDRESS.size))[_IFA_LOCAL], length))
+
+    def rules(self, family: int) -> Iterator[Rule]:
+        """In the order in which they apply."""
+        for reply in self._dump(_NEW_RULE, _ROUTE, family):
+            found = dict(attributes(reply, _ROUTE.size))
+            priority = number(found.get(_FRA_PRIORITY, b"\0"))  # a dump leaves out 0, which a request must name
+            way_in = os.fsdecode(found[_FRA_IIFNAME][:-1]) if _FRA_IIFNAME in found else None
+            destination = ip_network((found[_FRA_DST], reply[1]), strict=False) if _FRA_DST in found else None
+            entry = Entry(_NEW_RULE, reply + u32(_FRA_PRIORITY, priority), flags=0)
+            yield Rule(priority, number(found[_TABLE]), way_in, destination, entry)
 
     def steered(self) -> Iterator[Entry]:
         """The routes in FLOW_TABLES, and the rules that lead there."""
@@ -193,5 +229,5 @@ class Rtnetlink(netlink.Netlink):
                 ip = socket.inet_ntoa(found[_NDA_DST])
                 yield ip, neighbour(ifindex, ip, found[_NDA_LLADDR])
 
-    def _dump(self, kind: int, header: struct.Struct) -> list[bytes]:
-        return self.request(kind + _GET, netlink.DUMP, bytes([socket.AF_INET]).ljust(header.size, b"\0"))
+    def _dump(self, kind: int, header: struct.Struct, family: int = socket.AF_INET) -> list[bytes]:
+        return self.request(kind + _GET, netlink.DUMP, bytes([family]).ljust(header.size, b"\0"))

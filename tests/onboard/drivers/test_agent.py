@@ -21,7 +21,8 @@ from onboard.errors import UserError
 from sitl.testbed.machine import Machine, scratch_folder, wait_for
 
 SETTINGS = "grep -r . /proc/sys/net/ipv4/conf/all /proc/sys/net/ipv4/conf/wlan0"
-SNAPSHOT = ["ip -4 -o address", "ip -4 route show table all", "ip rule", "ip neigh show nud permanent", SETTINGS]
+SNAPSHOT = ["ip -4 -o address", "ip -4 route show table all", "ip neigh show nud permanent", SETTINGS]
+SNAPSHOT += ["ip -d rule", "ip -d -6 rule"]
 AS_IN_A_CROWD = "import sys, onboard.agent, onboard.cli; onboard.agent.CROWD = 0; sys.exit(onboard.cli.main())"
 SIGNAL_PORT, MAVLINK_PORT, CONTROL_PORT = 14600, 14550, 7707
 
@@ -181,6 +182,66 @@ def test_nothing_passes_between_the_mesh_and_another_network(line):
             assert drone.recv(99) == b"relayed"
             assert camera.recv(99).endswith(b"own")
     assert not [frame for _, frame in line.frames if frame.endswith(b"leak")]
+
+
+def udp6_frame(mac, source, destination, payload):
+    addresses = b"".join(socket.inet_pton(socket.AF_INET6, address) for address in (source, destination))
+    size = 8 + len(payload)
+    checksum = (
+        0xFFFF - int.from_bytes(addresses + struct.pack("!5H", size, 17, 9, 9000, size) + payload, "big") % 0xFFFF
+    )
+    header = struct.pack("!IHBB", 6 << 28, size, 17, 64) + addresses
+    return mac + b"\x02" * 6 + b"\x86\xdd" + header + struct.pack("!4H", 9, 9000, size, checksum) + payload
+
+
+def taken_in(machine, ways):
+    """The pairs of source and destination by which the mesh reaches a program that listens on all addresses."""
+    with machine.open_socket(family=socket.AF_INET6) as program:
+        program.bind(("::", 9000))
+        program.settimeout(30)
+        for number, (source, destination) in enumerate(ways):
+            frame = udp6_frame if ":" in source else udp_frame
+            os.write(machine.tap, frame(machine.mac, source, destination, b"%02d" % number))
+        os.write(machine.tap, udp_frame(machine.mac, "10.77.0.1", "10.77.0.2", b"end"))
+        return [ways[int(number)] for number in iter(lambda: program.recv(9), b"end")]
+
+
+def test_the_mesh_reaches_only_the_addresses_of_the_radio(line):
+    relay = line.machines[2]
+    radios = "192.168.9.1/24 dev wlan0"  # as for the web page of a radio on Ethernet
+    added = ["fd00:7::1/64 dev eth0 nodad", "fe80::7/64 dev eth0 nodad", "fe80::2/64 dev wlan0 nodad", radios]
+    relay.shell(*(f"ip address add {address}" for address in added))
+    allowed = [("192.168.9.2", "192.168.9.1"), ("fe80::1", "fe80::2"), ("fe80::1", "ff02::1")]
+    other_addresses = [("10.77.0.1", "192.168.7.1"), ("10.77.0.1", "192.168.7.255"), ("fe80::1", "fd00:7::1")]
+    answered_elsewhere = [("192.168.7.2", "10.77.0.2"), ("fd00:7::2", "fe80::2")]
+    ways = [*allowed, *other_addresses, *answered_elsewhere, ("fe80::1", "fe80::7")]
+    wait_for(lambda: "192.168.9" in relay.shell("ip rule"), "the new address to be noticed")
+    assert taken_in(relay, ways) == allowed
+    line.agents[2].stop(signal.SIGKILL)
+    assert taken_in(relay, ways) == allowed
+    relay.shell("ip rule del pref 0 iif wlan0", "ip -6 rule del pref 0 iif wlan0")
+    assert taken_in(relay, ways) == ways[:-1], "as on any Linux host"
+    relay.shell(f"ip address del {radios}")
+    line.start(2)
+    line.settle()
+    assert taken_in(relay, ways) == allowed[1:]
+    assert "192.168.9" not in relay.shell("ip rule")
+
+
+def test_ipv6_is_not_forwarded_from_the_mesh(line):
+    relay = line.machines[2]
+    relay.shell(
+        "echo 1 > /proc/sys/net/ipv6/conf/all/forwarding; ip -6 route add fd00:8::/64 dev eth0",
+        "ip neigh add fd00:8::2 lladdr 02:00:00:00:07:02 dev eth0 nud reachable",
+    )
+    with relay.open_socket(socket.SOCK_RAW, socket.AF_PACKET) as camera:
+        camera.bind(("camera", 0x86DD))
+        camera.settimeout(30)
+        os.write(relay.tap, udp6_frame(relay.mac, "fd00:1::1", "fd00:8::2", b"leak"))
+        with relay.open_socket(family=socket.AF_INET6) as own:
+            own.sendto(b"own", ("fd00:8::2", 9000))
+        while not (frame := camera.recv(2000)).endswith(b"own"):
+            assert not frame.endswith(b"leak")
 
 
 def test_control_datagrams_take_one_hop_whatever_the_routes_say(line):
