@@ -11,10 +11,11 @@ import msgspec
 from groundstation.fleet import WRITERS, Fleet
 from groundstation.requests import GROUND_FOLDER
 from groundstation.roster import ROSTER, Roster
+from onboard.decoding import UNDECODABLE
 from onboard.errors import UserError
-from onboard.files import write_atomic
+from onboard.files import read_text, write_atomic
 
-MAX_BYTES = 256 << 20
+MAX_BYTES = 64 << 20  # the model history, which is most of it, has at most 8 MiB
 # Keys follow from the roster, and the database of samples is too large. A restore writes no other path.
 KEPT = re.compile(
     r"radio\.toml|(station|nodes/\d+)/(config|radio)\.toml|station/keys/roster\.json|station/state/ground/\w[\w.-]*",
@@ -67,8 +68,7 @@ def restore(fleet: Fleet, path: Path) -> None:
 
 def _decode(path: Path) -> Backup | None:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            backup = msgspec.json.decode(file.read(MAX_BYTES), type=Backup)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        backup = msgspec.json.decode(read_text(path, MAX_BYTES), type=Backup)
+    except UNDECODABLE:
         return None
     return backup if backup.sha256 == _digest(backup.files) else None

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from onboard.decoding import UNDECODABLE
 from onboard.errors import UserError
 from onboard.files import explain
 from onboard.motion import Place
@@ -83,7 +84,7 @@ def _plan(text: str) -> Written:
         mission = msgspec.json.decode(text, type=_Plan).mission
     except msgspec.ValidationError as error:
         raise UserError(f"not a QGroundControl plan ({explain(error)}): save it again as a .plan") from error
-    except (msgspec.DecodeError, RecursionError) as error:
+    except UNDECODABLE as error:
         raise UserError(f"the plan is damaged or cut short ({error}): save it again") from error
     items: list[Item] = []
     number_of: dict[float | None, int] = {}

@@ -1,5 +1,6 @@
 """Missions, checked and timed as ArduCopter would fly them. The testbed uploads them and the forecast follows them."""
 
+import bisect
 import math
 from collections import Counter
 from pathlib import Path
@@ -34,6 +35,7 @@ MIN_SPEED, MAX_SPEED = 0.1, 100.0
 ENDLESS_S = 3600.0  # a mission that never ends is followed for this long
 MAX_DURATION_S = 86_400.0
 MAX_STEPS = 100_000
+MAX_BYTES, MAX_ITEMS = 8 << 20, 10_000  # a flight controller holds about 700 items
 
 
 class Leg(NamedTuple):
@@ -66,7 +68,7 @@ class Mission(NamedTuple):
 
 
 def read_mission(path: Path, pad: Place | None = None) -> Mission:
-    return parse_mission(read_text(path), str(path), pad)
+    return parse_mission(read_text(path, MAX_BYTES), str(path), pad)
 
 
 def parse_mission(text: str, name: str, pad: Place | None = None) -> Mission:
@@ -78,6 +80,8 @@ def parse_mission(text: str, name: str, pad: Place | None = None) -> Mission:
 
 
 def assemble(name: str, written: Written, pad: Place | None = None) -> Mission:
+    if len(written.items) > MAX_ITEMS:
+        raise UserError(f"it has {len(written.items)} items, and at most {MAX_ITEMS} are read: split it")
     notes: dict[str, None] = {}
     placed = [item for item in written.items if item.command in PLACED - {TAKEOFF} and (item.lat or item.lon)]
     home = written.home or pad
@@ -101,7 +105,8 @@ def assemble(name: str, written: Written, pad: Place | None = None) -> Mission:
     if first.alt <= 0:
         raise UserError(f"item {first.number}: the flight starts {first.alt:g} m above home: start with a take-off")
     items = [Item(0, WAYPOINT, SEA_LEVEL_FRAMES[0], (0.0,) * 4, *home), *items]
-    items = [_aimed(item, items, written) if item.command == DO_JUMP else item for item in items]
+    numbers = {item.number for item in written.items}
+    items = [_aimed(item, items, numbers) if item.command == DO_JUMP else item for item in items]
     flight = _Flight(home, speed)
     endless = flight.follow(items)
     if endless:
@@ -145,13 +150,13 @@ def _usable(item: Item, home: Place, notes: dict[str, None]) -> Item | None:
     return item._replace(frame=ABOVE_HOME, alt=height)
 
 
-def _aimed(jump: Item, items: list[Item], written: Written) -> Item:
+def _aimed(jump: Item, items: list[Item], numbers: set[int]) -> Item:
     """A jump whose target is a place in `items`, which lack some of the file's."""
     target = jump.params[0]
-    if all(item.number != target for item in written.items):
+    if target not in numbers:
         raise UserError(f"item {jump.number}: it jumps to an item that does not exist: correct its target")
-    index = next((index for index, item in enumerate(items) if item.number >= target), None)
-    if index is None or items[index] is jump:
+    index = bisect.bisect_left(items, target, key=lambda item: item.number)
+    if index == len(items) or items[index] is jump:
         raise UserError(f"item {jump.number}: there is nothing to fly where it jumps to: correct its target")
     return jump._replace(params=(index, *jump.params[1:]))
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from onboard.decoding import UNDECODABLE
 from onboard.links.link import Link
 from onboard.links.own import FIX_TIMEOUT_S
 from onboard.motion import Fix, Place, Vector
@@ -58,7 +59,7 @@ class Receiver:
         *lines, rest = (self._rest + data).replace(b"$", b"\n$").replace(b"\r", b"\n").split(b"\n")
         self._rest = rest[-MAX_LINE_BYTES:]
         for line in lines:
-            with contextlib.suppress(ValueError, IndexError, RecursionError, msgspec.DecodeError):
+            with contextlib.suppress(IndexError, *UNDECODABLE):
                 if line.startswith(b"{"):
                     self._on_report(msgspec.json.decode(line, type=_Report), now)
                 elif line.startswith(b"$"):

@@ -14,21 +14,24 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from groundstation.certificates import Authority, private_key
 from onboard.carry.keys import directory
+from onboard.decoding import UNDECODABLE
 from onboard.errors import UserError
-from onboard.files import write_atomic
+from onboard.files import decode_text, write_atomic
 from onboard.host import STATION
 
 ROSTER = Path("keys/roster.json")
 GROUND = "ground"  # the name under which ground services log in to the broker
 CONSOLE = "console"
 LAST_DRONE = 0xFEFF  # the addresses above it are kept for stations
+MAX_DRONES = 4096  # each drone's folder lists them all, so a fleet's folder grows with the square
+MAX_BYTES = 8 << 20  # with room for many revoked drones
 SECRET_BYTES = 32
 
 Secret = Annotated[bytes, msgspec.Meta(min_length=SECRET_BYTES, max_length=SECRET_BYTES)]
 
 
 class Member(msgspec.Struct, frozen=True):
-    node: int
+    node: Annotated[int, msgspec.Meta(ge=1, le=STATION)]
     salt: str  # gives a replacement drone other keys than the revoked one whose id it takes
     revoked: bool = False
 
@@ -50,14 +53,15 @@ class Roster(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True)
     def load(cls, station: Path) -> "Roster":
         path = station / ROSTER
         try:
-            return msgspec.json.decode(path.read_text("utf-8-sig"), type=cls)
+            with path.open("rb") as file:
+                return msgspec.json.decode(decode_text(file.read(MAX_BYTES + 1), str(path), MAX_BYTES), type=cls)
         except (FileNotFoundError, NotADirectoryError):
             raise UserError(
                 f"{station} is not a station's folder; `hedgehop fleet init DIR` makes DIR/station"
             ) from None
         except OSError as error:
             raise UserError(f"cannot read {path}: {error.strerror}; run as the user who owns it") from None
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except UNDECODABLE as error:
             raise UserError(f"{path} is damaged or from a newer release ({error}); restore it from a backup") from None
 
     def save(self, station: Path) -> None:
@@ -68,6 +72,8 @@ class Roster(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True)
         return {member.node: member for member in self.members if not member.revoked}
 
     def adding(self, nodes: list[int]) -> "Roster":
+        if len(self.active) + len(nodes) > MAX_DRONES:
+            raise UserError(f"a fleet holds at most {MAX_DRONES} drones; start another with `hedgehop fleet init`")
         for node in nodes:
             if not 1 <= node <= LAST_DRONE:
                 raise UserError(f"{node} is not a drone's id; use 1 to {LAST_DRONE}")

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from onboard.decoding import UNDECODABLE
 from onboard.errors import UserError
 from onboard.files import read_text
 from onboard.links.experts import Floats
@@ -104,7 +105,7 @@ class Policy(msgspec.Struct, frozen=True, dict=True):
         remedy = "make it again with `hedgehop train selector`"
         try:
             policy = msgspec.json.decode(read_text(path), type=cls)
-        except msgspec.DecodeError as error:
+        except UNDECODABLE as error:
             raise UserError(f"{path} is not a selector ({error}); {remedy}") from None
         if policy.state != STATE or len(policy.weights) != sum(np.prod(shape) for shape in SHAPES):
             raise UserError(f"{path} is for another version of Hedgehop; {remedy}")

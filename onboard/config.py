@@ -1,6 +1,7 @@
 """A machine's folder: its settings and its keys. docs/configuration.md describes both."""
 
 import argparse
+import re
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Annotated, Any
@@ -22,6 +23,10 @@ Port = Annotated[int, Meta(ge=1, le=65535)]
 class Broker(Struct, frozen=True, forbid_unknown_fields=True):
     host: str | None = None  # None is the station's mesh address
     port: Port = 8883
+
+    def __post_init__(self) -> None:
+        if self.host is not None and not re.fullmatch(r"([\w:-]{1,63}\.){0,8}[\w:-]{1,63}", self.host, re.ASCII):
+            raise ValueError(f"`host` must be an address or a host name, not {self.host[:80]!r}")
 
 
 class Carry(Struct, frozen=True, forbid_unknown_fields=True):

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from onboard.decoding import UNDECODABLE
 from onboard.errors import Rejected
 
 KIND = "doctor"  # of the `up` topic
@@ -41,5 +42,5 @@ def encode(findings: list[Finding]) -> bytes:
 def decode(payload: bytes) -> Checkup:
     try:
         return msgspec.json.decode(payload[:MAX_BYTES], type=Checkup)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except UNDECODABLE:
         raise Rejected("bad_checkup") from None

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from onboard.decoding import UNDECODABLE
 from onboard.host import Backend
 from onboard.links.link import HORIZON_S, Link
 from onboard.routing import timers
@@ -46,7 +47,7 @@ class Foresight(Service):
         self._ticked_at = self._saved_at = now
         try:
             self.score = msgspec.json.decode(backend.load(FILE) or b"", type=Score)
-        except msgspec.DecodeError:
+        except UNDECODABLE:
             self.score = Score()
 
     def tick(self, now: float) -> None:

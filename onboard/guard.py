@@ -1,7 +1,7 @@
 """A drone's own check on the link model: while it forecasts worse than plain measurement, routing does without it."""
 
 from collections import deque
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -22,12 +22,14 @@ MIN_SAMPLES = 60
 WORSE_RATIO, WORSE_MARGIN = 1.25, 0.01
 REPEAT_S = 30.0  # the report may be lost, and the station may restart
 
+_Error = Annotated[float, msgspec.Meta(ge=0, le=1)]
+
 
 class Fallback(msgspec.Struct, frozen=True, array_like=True):
     format: Literal[1]
     active: bool
-    model_error: float  # mean squared, on this drone's links
-    measured_error: float
+    model_error: _Error  # mean squared, on this drone's links
+    measured_error: _Error
 
 
 class Guard(Service):

@@ -7,11 +7,13 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
+from onboard.decoding import UNDECODABLE
 from onboard.errors import Rejected
 
 MAX_BYTES = 16_384
 MAX_FOCUS = 4  # links of one drone that can be looked at closely at once
 MAX_NAME = 32
+MAX_LISTED = 256  # links in one report; an honest drone lists 16
 
 _T = TypeVar("_T")
 NodeId = Annotated[int, Meta(ge=0, le=0xFFFF)]
@@ -57,7 +59,7 @@ class Status(msgspec.Struct, frozen=True, array_like=True):
     battery: Percent | None
     via: NodeId | None  # the next hop to the station
     quality: Percent  # MLS of that path
-    links: list[tuple[NodeId, Percent, _Small | None]]  # neighbour, SLS, dBm
+    links: Annotated[list[tuple[NodeId, Percent, _Small | None]], Meta(max_length=MAX_LISTED)]  # neighbour, SLS, dBm
     models: dict[Name, Annotated[int, Meta(ge=0)]]  # the version in each slot
     detail: Detail | None = None
 
@@ -95,7 +97,7 @@ def decode(payload: bytes, kind: type[_T], limit: int = MAX_BYTES) -> _T:
         raise Rejected("too_large")
     try:
         return msgspec.msgpack.decode(payload, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except UNDECODABLE:
         raise Rejected("malformed") from None
 
 

@@ -93,7 +93,7 @@ class Uplink(Service):
         own, position, velocity = self._router.own, None, None
         if own.motion:
             (lat, lon, alt), (north, east, up), _ = own.motion
-            position = round(lat * 1e7), round(lon * 1e7), round(alt)
+            position = round(max(-90, min(lat, 90)) * 1e7), round(lon * 1e7), _small(alt)
             velocity = round(north * 10), round(east * 10), round(up * 10)
         wanted = {via, *self._watch.focus} if detail else {via}
         alive = (link for link in self._router.links.values() if not link.gone)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from groundstation import backup
 from groundstation.fleet import Fleet
-from groundstation.roster import LAST_DRONE
+from groundstation.roster import MAX_DRONES
 from onboard import config
 from onboard.errors import UserError
 from onboard.host import STATION
@@ -65,7 +65,10 @@ def _act(fleet: Fleet, args: argparse.Namespace) -> dict[str, object]:
             advice = f"drone {args.node} still holds the mesh and radio keys: run `hedgehop fleet rekey` after landing"
         case "rekey":
             fleet.rekey()
-            advice = "copy each drone's `keys` folder to it; a drone with the old keys is not heard"
+            advice = (
+                "copy each drone's `keys` folder to it, and restart its radio and agent and the station's; a drone with"
+                " the old keys is not heard. Run `hedgehop fleet backup` again: an older backup holds the old keys"
+            )
         case "repair":
             fleet.repair()
         case "backup":
@@ -78,8 +81,8 @@ def _act(fleet: Fleet, args: argparse.Namespace) -> dict[str, object]:
 
 
 def _check_init(drones: int, prefix: str) -> None:
-    if not 1 <= drones <= LAST_DRONE:
-        raise UserError(f"a fleet cannot have {drones} drones; give --nodes from 1 to {LAST_DRONE}")
+    if not 1 <= drones <= MAX_DRONES:
+        raise UserError(f"a fleet cannot have {drones} drones; give --nodes from 1 to {MAX_DRONES}")
     try:
         config.Config(version=config.VERSION, node=STATION, prefix=prefix)
     except ValueError as error:

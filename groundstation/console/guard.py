@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import re
 from collections.abc import Collection
 
 from starlette.datastructures import MutableHeaders
@@ -58,7 +59,8 @@ class Guard:
         bearer = headers.get("authorization", "").removeprefix("Bearer ")
         if not (self._is_token(request.cookies.get(self._cookie, "")) or self._is_token(bearer)):
             return PlainTextResponse("Open the whole address, with its token, as the station gave it.", 401)
-        if "transfer-encoding" in headers or int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        length = headers.get("content-length", "0")
+        if "transfer-encoding" in headers or not re.fullmatch("[0-9]{1,18}", length) or int(length) > MAX_BODY_BYTES:
             return PlainTextResponse(f"An upload must state its length, of at most {MAX_BODY_BYTES >> 20} MiB.", 413)
         return None
 

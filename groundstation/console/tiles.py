@@ -7,6 +7,7 @@ from pathlib import Path
 from onboard.errors import UserError
 
 MAX_ZOOM = 30
+_DAMAGE = (sqlite3.Error, UnicodeDecodeError)  # SQLite's message may quote the damaged bytes
 KINDS = {b"\x89PNG": "image/png", b"\xff\xd8": "image/jpeg", b"RIFF": "image/webp"}  # by their first bytes
 
 
@@ -16,7 +17,7 @@ class Tiles:
         try:
             (least,), (most,) = (self._ask(f"SELECT {end}(zoom_level) FROM tiles") or [None] for end in ("min", "max"))
             first = self._ask("SELECT tile_data FROM tiles LIMIT 1")
-        except sqlite3.Error as error:
+        except _DAMAGE as error:
             raise UserError(f"cannot read {path} as MBTiles ({error}): correct [station.console] tiles") from error
         if not (first and _kind(first[0]) and isinstance(least, int) and isinstance(most, int)):
             raise UserError(f"{path} holds no PNG, JPEG or WebP tiles: export the map as raster MBTiles")
@@ -27,7 +28,7 @@ class Tiles:
         if not (0 <= zoom <= MAX_ZOOM and 0 <= column < 1 << zoom and 0 <= row < 1 << zoom):
             return None
         query = "SELECT tile_data FROM tiles WHERE zoom_level = ? AND tile_column = ? AND tile_row = ?"
-        with contextlib.suppress(sqlite3.Error):
+        with contextlib.suppress(*_DAMAGE):
             found = self._ask(query, zoom, column, (1 << zoom) - 1 - row)
             if found and isinstance(data := found[0], bytes) and (kind := _kind(data)):
                 return data, kind

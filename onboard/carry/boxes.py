@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from onboard.carry.bundle import MAX_LIFE_S, MAX_PRIORITY, NAME_BYTES, sealed_size
 from onboard.carry.shelf import BLOCK, Shelf
+from onboard.decoding import UNDECODABLE
 from onboard.host import STATION
 
 INBOX, OUTBOX = "inbox", "outbox"
@@ -84,7 +85,7 @@ class Outbox:
     def order(self, token: str) -> Order | None:
         try:
             return msgspec.json.decode(self._shelf.read(f"{SENDING}/{token}.json", 0, BLOCK), type=Order)
-        except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
+        except (FileNotFoundError, *UNDECODABLE):
             return None
 
     def close(self, token: str, *, delivered: bool) -> None:

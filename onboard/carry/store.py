@@ -13,6 +13,7 @@ from onboard.carry.boxes import MAX_BUNDLES
 from onboard.carry.bundle import RECEIPT_BYTES, Header, digest, settled_by
 from onboard.carry.policy import Copy
 from onboard.carry.shelf import BLOCK, Shelf, blocks
+from onboard.decoding import UNDECODABLE
 from onboard.errors import Rejected
 
 FOLDER = "state/carry"
@@ -94,7 +95,7 @@ class Store:
             record = msgspec.json.decode(checksum.removed(self.shelf.read(f"{FOLDER}/{name}", 0, BLOCK)), type=_Record)
             if name == f"{Header.unpack(record.header).id.hex()}.record":
                 return record
-        except (msgspec.DecodeError, UnicodeDecodeError, Rejected):
+        except (Rejected, *UNDECODABLE):
             pass
         self._counters["damaged"] += 1
         return None

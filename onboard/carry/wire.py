@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from onboard.carry.bundle import HEADER_BYTES, ID_BYTES, MAX_LIFE_S, RECEIPT_BYTES
+from onboard.decoding import UNDECODABLE
 from onboard.errors import Rejected
 
 VERSION = b"\x01"
@@ -86,5 +87,5 @@ def decode(payload: bytes) -> Message:
         raise Rejected("other_version")
     try:
         return _decoder.decode(payload[1:])
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except UNDECODABLE:
         raise Rejected("malformed") from None

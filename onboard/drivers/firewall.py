@@ -127,7 +127,7 @@ def _legacy_rules(table: bytes, at: int, name: bytes) -> Iterator[Rule]:
             table, at
         )
         target, verdict = struct.unpack_from("=2x29sxi", table, at + target_at)
-        at += size
+        at += max(size, _ENTRY.size)
         fits = [
             all(not (ours ^ theirs) & bit for ours, theirs, bit in zip(name, wanted, mask, strict=True))
             for wanted, mask in zip((arriving, leaving), interface_masks, strict=True)

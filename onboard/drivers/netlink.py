@@ -76,7 +76,7 @@ class Netlink:
             while offset < len(data):
                 length, kind, _, sequence, _ = _HEADER.unpack_from(data, offset)
                 body = data[offset + _HEADER.size : offset + length]
-                offset += length + 3 & ~3
+                offset += max(_HEADER.size, length + 3 & ~3)
                 if sequence != self._sequence:
                     continue  # left over from a request that failed
                 if kind not in (_ERROR, _DONE):

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import msgspec
 
+from onboard.decoding import UNDECODABLE
 from onboard.errors import UserError
 
 MAX_REPORTS = 64  # read at once; a radio sends about ten a second
@@ -43,7 +44,7 @@ class SignalPort:
                 report = _REPORT.decode(self._socket.recv(MAX_REPORT_BYTES))
             except BlockingIOError:
                 break
-            except (msgspec.DecodeError, UnicodeDecodeError):
+            except UNDECODABLE:
                 self.rejected += 1
                 continue
             for name, dbm in report.items():

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from onboard.decoding import UNDECODABLE
 from onboard.drivers.loop import Loop
 from onboard.errors import UserError
 from onboard.service import Handler
@@ -26,6 +27,15 @@ class Request(msgspec.Struct):
     version: Literal[1]
     name: str
     arguments: dict[str, Any]
+
+
+def _request(line: bytes) -> Request:
+    try:
+        return msgspec.json.decode(line, type=Request)
+    except UNDECODABLE as error:
+        raise UserError(
+            f"not a request ({error}): send one line of JSON, of at most {MAX_REQUEST_BYTES >> 10} KiB"
+        ) from None
 
 
 def _open(folder: Path) -> int:
@@ -109,11 +119,11 @@ class StatusSocket:
 
     def _reply(self, line: bytes, now: float) -> dict[str, object]:
         try:
-            asked = msgspec.json.decode(line, type=Request)
+            asked = _request(line)
             if asked.name not in self.handlers:
                 raise UserError(f"nothing here answers {asked.name!r}: turn that service on, or upgrade and restart")
             return {"answer": self.handlers[asked.name](asked.arguments, now)}
-        except (UserError, msgspec.DecodeError, UnicodeDecodeError) as error:
+        except UserError as error:
             return {"error": str(error)}
 
 

@@ -33,8 +33,8 @@ def read_trace(path: Path) -> list[Contact]:
                 events.append((_seconds(time, f"{path}, line {number}"), state == "UP", pair[0], pair[1], interface))
             case _:
                 raise UserError(f"{path}, line {number}: {line[:60]!r} is no event: write `TIME CONN A B up` or `down`")
-    if len(nodes) > MAX_NODES:
-        raise UserError(f"{path} has {len(nodes)} nodes: cut it down to {MAX_NODES}")
+        if len(nodes) > MAX_NODES:
+            raise UserError(f"{path}, line {number}: more than {MAX_NODES} nodes: cut the trace down")
     events.sort(key=lambda event: event[0])
     contacts = []
     since: dict[tuple[int, int], float] = {}

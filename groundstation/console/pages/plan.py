@@ -12,7 +12,7 @@ from groundstation.console.console import Console
 from groundstation.console.pages.parts import heading, problem, table
 from groundstation.drawing import clock
 from groundstation.forecast import MAX_MISSIONS, Forecast
-from groundstation.missions import parse_mission
+from groundstation.missions import MAX_BYTES, parse_mission
 from groundstation.watch.radio import Radio
 from onboard.errors import UserError
 from onboard.files import decode_text
@@ -60,7 +60,8 @@ def _forecast(console: Console, files: Files, position: str) -> tuple[dict[str, 
         raise UserError("Give the station's position as three numbers, such as 47.39,8.54,490") from None
     with console.desk() as (desk, _):
         radio = Radio.decode(desk.picture.radio.encode())
-    forecast = Forecast([parse_mission(decode_text(data, name), name, station) for name, data in files], station, radio)
+    missions = [parse_mission(decode_text(data, name, MAX_BYTES), name, station) for name, data in files]
+    forecast = Forecast(missions, station, radio)
     return forecast.report(), forecast.picture()
 
 
