@@ -12,6 +12,7 @@ from onboard.errors import UserError
 from onboard.files import explain
 from onboard.motion import Place
 
+MAX_ITEMS = 10_000  # a flight controller holds about 700
 DO_JUMP = 177
 FIXED_WING = 1  # MAV_TYPE
 COLUMNS = "index current frame command param1 param2 param3 param4 latitude longitude altitude autocontinue".split()  # noqa: SIM905
@@ -75,6 +76,12 @@ def _item(number: int, command: int, frame: int, values: list[float | None]) -> 
     return Item(number, command, frame, tuple(numbers[:4]), *numbers[4:])
 
 
+def _add(items: list[Item], item: Item) -> None:
+    if len(items) == MAX_ITEMS:
+        raise UserError(f"it has more than {MAX_ITEMS} items: split it")
+    items.append(item)
+
+
 def _home(lat: float | None, lon: float | None, alt: float | None) -> Place | None:
     return Place(lat or 0.0, lon or 0.0, alt or 0.0) if lat or lon else None
 
@@ -97,7 +104,7 @@ def _plan(text: str) -> Written:
                 )
             if entry.command is None:
                 raise UserError(f"item {len(items) + 1} has no `command`: save the plan again")
-            items.append(_item(len(items) + 1, entry.command, entry.frame, entry.params + entry.coordinate))
+            _add(items, _item(len(items) + 1, entry.command, entry.frame, entry.params + entry.coordinate))
             number_of[entry.do_jump_id] = len(items)
     except msgspec.ValidationError as error:
         raise UserError(f"item {len(items) + 1}: {explain(error)}: save the plan again") from error
@@ -124,7 +131,7 @@ def _waypoints(text: str) -> Written:
             index, _, frame, command, *values, _ = _numbers(number, line.partition("#")[0])
             if items and index != items[-1].number + 1:
                 raise UserError(f"line {number}: item {index:g} follows item {items[-1].number}: number them in order")
-            items.append(_item(int(index), int(command), int(frame), list(values)))
+            _add(items, _item(int(index), int(command), int(frame), list(values)))
     if items and items[0].number == 0:
         return Written(_home(items[0].lat, items[0].lon, items[0].alt), items[1:])
     return Written(None, items)

@@ -35,7 +35,7 @@ MIN_SPEED, MAX_SPEED = 0.1, 100.0
 ENDLESS_S = 3600.0  # a mission that never ends is followed for this long
 MAX_DURATION_S = 86_400.0
 MAX_STEPS = 100_000
-MAX_BYTES, MAX_ITEMS = 8 << 20, 10_000  # a flight controller holds about 700 items
+MAX_BYTES = 8 << 20  # a plan takes some 600 bytes an item
 
 
 class Leg(NamedTuple):
@@ -80,8 +80,6 @@ def parse_mission(text: str, name: str, pad: Place | None = None) -> Mission:
 
 
 def assemble(name: str, written: Written, pad: Place | None = None) -> Mission:
-    if len(written.items) > MAX_ITEMS:
-        raise UserError(f"it has {len(written.items)} items, and at most {MAX_ITEMS} are read: split it")
     notes: dict[str, None] = {}
     placed = [item for item in written.items if item.command in PLACED - {TAKEOFF} and (item.lat or item.lon)]
     home = written.home or pad
