@@ -1,10 +1,12 @@
 """A parallel map, over this computer's cores or an existing Dask cluster, for benches and training rollouts."""
 
 import contextlib
+import io
 import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ProcessPoolExecutor, as_completed
@@ -15,6 +17,7 @@ from typing import Any, TypeVar
 from tqdm import tqdm
 
 from onboard.errors import UserError
+from onboard.progress import ticking
 
 CONNECT_TIMEOUT_S = 10
 
@@ -51,10 +54,11 @@ class Workers(contextlib.ExitStack):
             return []
         results: dict[int, Result] = {}
         finished = (self._on_cluster if self._scheduler else self._on_cores)(function, items)
-        for index, result in tqdm(finished, desc=label, total=len(items), leave=False, disable=None):
-            results[index] = result
-            if on_result:
-                on_result(items[index], result)
+        with tqdm(finished, desc=label, total=len(items), leave=False, disable=None) as bar, ticking(bar.refresh):
+            for index, result in bar:
+                results[index] = result
+                if on_result:
+                    on_result(items[index], result)
         return [results[index] for index in range(len(items))]
 
     def _on_cores(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[tuple[int, Result]]:
@@ -131,10 +135,18 @@ def _local_pool(jobs: int) -> Iterator[ProcessPoolExecutor]:
         pool.shutdown()
 
 
+class _NoTerminal(io.TextIOWrapper):
+    """A worker's own progress bars would overwrite its parent's."""
+
+    def isatty(self) -> bool:
+        return False
+
+
 def _start_worker(lifeline: Connection) -> None:
     """A worker keeps to one core, and ends when its parent lets go of the lifeline or dies."""
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    sys.stderr = _NoTerminal(io.FileIO(2, "w", closefd=False), errors="backslashreplace", write_through=True)
     tqdm.set_lock(threading.RLock())  # its default is a named semaphore, which an abrupt end would leak
 
     def follow_parent() -> None:

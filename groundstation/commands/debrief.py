@@ -9,6 +9,7 @@ from groundstation.debrief import formats
 from groundstation.debrief.recordings import find, recordings
 from groundstation.debrief.story import Story
 from onboard.output import report
+from onboard.progress import working
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +28,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    report(_debrief(args), args.json)
+
+
+@working("reading")
+def _debrief(args: argparse.Namespace) -> dict[str, object]:
     folder = args.folder / "station" if (args.folder / "station").is_dir() else args.folder
     recording = find(folder, args.flight)
     if args.list:
-        report({"flights": [each.row() for each in recordings(folder)]}, args.json)
-        return
+        return {"flights": [each.row() for each in recordings(folder)]}
     story = Story(recording.entries())
     for drone in args.drones:
         if not story.add_drone(each.entries() for each in recordings(drone)):
@@ -46,4 +51,4 @@ def run(args: argparse.Namespace) -> None:
     for path, make in wanted:
         if path:
             save(path, make(story, recording.flight))
-    report({"flight": recording.flight, **story.summary(), "report": str(out)}, args.json)
+    return {"flight": recording.flight, **story.summary(), "report": str(out)}

@@ -11,6 +11,7 @@ from groundstation.missions import read_mission
 from groundstation.watch import radio
 from onboard.errors import Rejected, UserError
 from onboard.output import report
+from onboard.progress import working
 from onboard.reports import MAX_BYTES
 
 LEAST_RANGE_M, MOST_RANGE_M = 10, 100_000
@@ -28,6 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    report(_forecast(args), args.json)
+
+
+@working("forecasting")
+def _forecast(args: argparse.Namespace) -> dict[str, object]:
     missions = [read_mission(path, args.station) for path in args.missions]
     if args.fleet:
         forecast = Forecast(missions, args.station, _learned(args.fleet))
@@ -39,7 +45,7 @@ def run(args: argparse.Namespace) -> None:
         raise UserError(f"--range {args.range:g} is out of bounds: give {LEAST_RANGE_M} to {MOST_RANGE_M} metres")
     if args.picture:
         save(args.picture, forecast.picture())
-    report(forecast.report(), args.json)
+    return forecast.report()
 
 
 def _learned(fleet: Path) -> radio.Radio:

@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from onboard.errors import UserError
+from onboard.progress import working
 
 HELD_OUT_EVERY = 6  # flights
 
@@ -26,7 +27,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     flights = parallel_map(switching.record, seeds, jobs=args.jobs, scheduler=args.scheduler, label="flying")
     training = switching.labelled(ticks for i, drones in enumerate(flights) if i % HELD_OUT_EVERY for ticks in drones)
     held_out = torch.from_numpy(switching.labelled(ticks for drones in flights[::HELD_OUT_EVERY] for ticks in drones))
-    network = picker.train(training, args.seed)
+    with working("training"):
+        network = picker.train(training, args.seed)
     right = (network(held_out[:, :-1]) > 0.5) == held_out[:, -1]
     figures = {
         "accuracy": round(right.float().mean().item(), 4),

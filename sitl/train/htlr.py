@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from onboard.errors import UserError
+from onboard.progress import working
 
 LAYERS = (9, 9, 9, 9, 1)
 SAMPLES = 20_000
@@ -41,7 +42,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         return samples
 
     training, held_out = draw(flights[:-1]), draw(flights[-1:])
-    weights = qls.train(LAYERS, qls.initial(LAYERS, args.seed), training, qls.OFFLINE._replace(cross_entropy=False))
+    with working("training"):
+        weights = qls.train(LAYERS, qls.initial(LAYERS, args.seed), training, qls.OFFLINE._replace(cross_entropy=False))
     figures = {
         "qls_error": round(float(np.mean((qls.predict(LAYERS, weights, held_out) - held_out[:, -1]) ** 2)), 5),
         "constant_error": round(float(held_out[:, -1].var()), 5),

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from onboard.errors import UserError
+from onboard.progress import working
 
 MIN_SAMPLES = 1000
 MAX_SAMPLES = 300_000  # more do not lower the held-out error
@@ -37,6 +38,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         raise UserError(f"{len(rows)} samples are too few: fly more, until there are {MIN_SAMPLES}")
     cut = round(len(rows) * (1 - HELD_OUT_SHARE))  # rows are in order of flight, so the last flights are held out
     rng = np.random.default_rng(args.seed)
-    training, held_out = (rng.permutation(part)[:MAX_SAMPLES] / np.float32(255) for part in (rows[:cut], rows[cut:]))
+    drawn = (part[rng.permutation(len(part))[:MAX_SAMPLES]] for part in (rows[:cut], rows[cut:]))
+    training, held_out = (part / np.float32(255) for part in drawn)
     command = f"hedgehop train qls {source} --seed {args.seed}"
-    return {"out": str(args.out)} | offline.make(training, held_out, args.out, command, args.seed)
+    with working("training"):
+        return {"out": str(args.out)} | offline.make(training, held_out, args.out, command, args.seed)

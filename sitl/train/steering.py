@@ -3,6 +3,8 @@
 import argparse
 from typing import Any
 
+from onboard.progress import working
+
 ROUNDS = 15
 HELD_OUT = 60  # domains
 
@@ -11,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rounds", type=int, default=ROUNDS, metavar="N", help=f"of 100 steps (default: {ROUNDS})")
 
 
+@working("training")
 def run(args: argparse.Namespace) -> dict[str, Any]:
     import numpy as np
     import torch
