@@ -29,7 +29,7 @@ TARGET, MAX_ROUNDS = 1.05, 60  # the selectors race to this many times the centr
 SELECTORS = (("ppo", 10), ("all", 10), ("random", 3), ("random", 5), ("fastest", 3), ("fastest", 5))
 SCREENING = "screening"
 
-fly = functools.lru_cache(maxsize=8)(data.fly)
+fly = functools.lru_cache(maxsize=1)(data.fly)  # cases come seed by seed
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +43,7 @@ def cases(args: argparse.Namespace) -> list[Case]:
     table += [{"kind": "race", "selector": name, "clients": most, "models": args.models} for name, most in SELECTORS]
     table += [{"kind": "train", "defence": rival, "attack": one} for rival in attacks.RIVALS for one in attacks.ATTACKS]
     seeds = range(1, args.seeds + 1)
-    return [case | {"seed": seed} for case in table for seed in seeds] + [{"kind": "switching", "seeds": list(seeds)}]
+    return [case | {"seed": seed} for seed in seeds for case in table] + [{"kind": "switching", "seeds": list(seeds)}]
 
 
 def run(case: Case) -> Figures:
@@ -68,7 +68,7 @@ def _scores(forecasts: Floats, held_out: Floats) -> Figures:
     }
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=1)
 def _baselines(seed: int) -> Figures:
     flown, held_out = fly(seed), as_floats(fly(seed).held_out)
 
