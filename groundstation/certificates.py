@@ -48,16 +48,16 @@ class Authority:
     """Issues PEM files for keys that are given as 32-byte seeds."""
 
     def __init__(self, seed: bytes) -> None:
-        self._seed = seed
         self._key = Ed25519PrivateKey.from_private_bytes(seed)
         self._key_id = hashlib.sha256(self._key.public_key().public_bytes_raw()).digest()[:KEY_ID_BYTES]
         self._identifier = x509.AuthorityKeyIdentifier(self._key_id, None, None)
+        constraints = x509.BasicConstraints(ca=True, path_length=0)
+        self._root = self._issue(
+            "fleet", seed, constraints, SIGNS_CERTIFICATES, x509.SubjectKeyIdentifier(self._key_id)
+        )
 
     def root(self) -> bytes:
-        constraints = x509.BasicConstraints(ca=True, path_length=0)
-        return self._issue(
-            "fleet", self._seed, constraints, SIGNS_CERTIFICATES, x509.SubjectKeyIdentifier(self._key_id)
-        )
+        return self._root
 
     def client(self, name: str, seed: bytes) -> bytes:
         """A certificate that logs in as `name`, and cannot pass for the broker's."""
