@@ -23,8 +23,9 @@ def run(case: Case) -> Figures:
     outcome = trial(case["seed"], bundles=BUNDLES)
     return {
         "loops": outcome.loops,
-        "unrecovered": len(outcome.missing),
+        "unrecovered": len(outcome.missing) + outcome.bundles_stuck,
         "bundles_lost": outcome.bundles_lost,
+        "leftover_loops_s": outcome.leftover_loops_s,
         "recovery_s": round(outcome.recovery_s, 1),
         "injected": dict(outcome.injected),
     }
@@ -32,9 +33,12 @@ def run(case: Case) -> Figures:
 
 def summary(results: list[tuple[Case, Figures]], args: argparse.Namespace) -> dict[str, Any]:
     failures = ("loops", "unrecovered", "bundles_lost")
+    leftovers = [seconds for _, figures in results for seconds in figures["leftover_loops_s"]]
     return {
         "simulations": len(results),
         **{name: sum(figures[name] for _, figures in results) for name in failures},
+        "leftover_loops": len(leftovers),
+        "longest_leftover_loop_s": round(max(leftovers, default=0.0), 2),
         "slowest_recovery_s": max(figures["recovery_s"] for _, figures in results),
         "failing_seeds": [case["seed"] for case, figures in results if any(figures[name] for name in failures)],
         "injected": dict(sum((Counter(figures["injected"]) for _, figures in results), Counter[str]())),

@@ -93,6 +93,7 @@ class _Timed:
 
     def look(self, view: View, now: float) -> None:
         self._courier.look(view, now)
+        self._book(now)
 
     def receive(self, peer: int, payload: bytes, now: float) -> None:
         self._courier.receive(peer, payload, now)
@@ -107,8 +108,10 @@ class _Timed:
             self._clock.after(max(deadline - now, 0) + WAKE_LATENCY_S, self._poll, deadline)
 
     def _poll(self, booked: float) -> None:
-        if booked == self._booked and self._machine.on and self._machine.node is self._node:
-            self._booked = math.inf
+        if booked != self._booked:
+            return
+        self._booked = math.inf
+        if self._machine.on and self._machine.node is self._node:
             self._courier.poll(self._machine.now)
             self._book(self._machine.now)
 
@@ -149,6 +152,11 @@ class Cargo:
             "bundles_repeated": sum(count - 1 for count in arrivals.values()),
             "bundle_delay_s": round(fmean(self._delays.values()), 1) if self._delays else None,
         }
+
+    def waiting(self) -> list[int]:
+        """The source of each file that has not arrived."""
+        arrivals = self._arrivals()
+        return [radio for content, (radio, _) in self._sent.items() if content not in arrivals]
 
     def _arrivals(self) -> Counter[bytes]:
         files = self.shelves[0].boxes.items()

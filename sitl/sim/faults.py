@@ -3,8 +3,9 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,12 +14,15 @@ from onboard.links.link import Link
 from onboard.links.own import Own
 from onboard.node import Identity, Node
 from onboard.routing.table import STEM
+from onboard.routing.timers import LINK_TIMEOUT_S
 from sitl.scenario import Scenario
+from sitl.score import closes_loop
 from sitl.sim.machine import Machine
 from sitl.sim.simulator import Simulator
 
 DATAGRAM_FAULTS = ("loss", "duplication", "reordering", "corruption")
-EVENT_FAULTS = ("one_way", "partition", "restart", "lost_state", "gps_jump")
+OUTAGES = ("restart", "lost_state", "crash", "stall", "sleep")
+EVENT_FAULTS = ("one_way", "partition", *OUTAGES, "clock_jump", "gps_jump", "wrong_model")
 ALL_FAULTS = (*DATAGRAM_FAULTS, *EVENT_FAULTS, "wrap", "garbage")
 
 MAX_CHANCE = {"loss": 0.4, "duplication": 0.2, "reordering": 0.3, "corruption": 0.1, "garbage": 0.6}  # drawn per trial
@@ -26,22 +30,27 @@ MAX_DELAY_S = 1.5  # of a duplicated or reordered datagram
 MAX_EVENT_GAP_S = 10.0  # between two faults of one kind
 MAX_EVENT_S = 5.0
 GPS_JUMP_M = 2000.0
+CLOCK_JUMPS_S = (0.05, 86_400.0)  # the least and the most, with every power of ten as likely
 WRAPS = (STEM, 0x10000, 0x8000)  # where sequence numbers enter their circle, wrap, and are about halfway round
 WRAP_LEAD = 60  # hellos before that
 GARBAGE = (math.nan, math.inf, -math.inf, -1.0, 0.0, 1.0, 1e30, 1e-300)
 
 FAULTY_S = 30.0
 RECOVERY_S = 20.0
+DELIVERY_S = 60.0  # a source asks again for a receipt only after 30 s
 CHECK_S = 0.5
+LOOP_CHECK_S = 0.05
 USABLE_BELOW_GOOD_DB = 6.0  # a route over a link weaker than this is a leftover, not a recovery
 
 
 class Outcome(NamedTuple):
     loops: int
+    leftover_loops_s: list[float]  # how long each lasted that ran through an absent agent's leftover route
     missing: list[tuple[int, int]]  # source and destination ids that good links join but no route does
     recovery_s: float
     injected: Counter[str]
     bundles_lost: int
+    bundles_stuck: int  # not delivered, although good links join their source to the station
 
 
 class Faults:
@@ -54,9 +63,15 @@ class Faults:
         self._chances = {kind: self._rngs[kind].uniform(most / 4, most) for kind, most in MAX_CHANCE.items()}
         self._router = scenario.router
         self._cuts: list[list[tuple[int, int]]] = []
+        self._wrong_until: dict[int, float] = {}  # by node id
+        self._absent_until: dict[int, float] = {}  # by node id: its kernel may hold routes that no agent tends
+        self.leftover_loops_s: list[float] = []
         self.simulator = Simulator(scenario, ground=False, factory=self._make_node)
         self._clock, self._world = self.simulator.clock, self.simulator.world
-        self._deliver, self.simulator.network.on_datagram = self.simulator.network.on_datagram, self._on_datagram
+        network = self.simulator.network
+        network.on_datagram = partial(self._mistreat, network.on_datagram)
+        network.on_routed = partial(self._mistreat, network.on_routed)
+        network.set_route = partial(self._set_route, network.set_route)  # type: ignore[method-assign]
         for kind in EVENT_FAULTS:
             self._book(kind)
         if "wrap" in kinds:
@@ -67,6 +82,7 @@ class Faults:
     def heal(self) -> None:
         """Inject no more, let the faults under way run out, and make every drone hover."""
         self._active.clear()
+        self._wrong_until.clear()
         for radio, (north, east, up) in enumerate(self._world.positions(self._clock.now).tolist()):
             self._world.move(radio, (north, east, up), (0.0, 0.0, 0.0))
         while self._cuts or not all(machine.on and not any(machine.gps_jump) for machine in self.simulator.machines):
@@ -77,17 +93,36 @@ class Faults:
         self.injected[kind] += struck
         return struck
 
-    def _on_datagram(self, radio: int, datagram: bytes) -> None:
+    def _mistreat(self, deliver: Callable[..., None], *arguments: Any) -> None:
+        *addresses, datagram = arguments
         if self._strikes("loss"):
             return
         if self._strikes("corruption"):
             datagram = _corrupted(datagram, self._rngs["corruption"])
         if self._strikes("duplication"):
-            self._clock.after(self._rngs["duplication"].uniform(0, MAX_DELAY_S), self._deliver, radio, datagram)
+            self._clock.after(self._rngs["duplication"].uniform(0, MAX_DELAY_S), deliver, *addresses, datagram)
         if self._strikes("reordering"):
-            self._clock.after(self._rngs["reordering"].uniform(0, MAX_DELAY_S), self._deliver, radio, datagram)
+            self._clock.after(self._rngs["reordering"].uniform(0, MAX_DELAY_S), deliver, *addresses, datagram)
         else:
-            self._deliver(radio, datagram)
+            deliver(*addresses, datagram)
+
+    def _set_route(self, install: Callable[..., None], radio: int, destination: int, via: int | None) -> None:
+        """No protocol can take a route out of a dead agent's kernel, so a loop through one is counted apart."""
+        scorer, tables, cycle = self.simulator.scorer, self.simulator.tables, [self._world.ids[radio]]
+        before = scorer.loops
+        install(radio, destination, via)
+        if scorer.loops > before:
+            while (hop := tables[cycle[-1]][destination]) not in cycle:
+                cycle.append(hop)
+            if any(self._clock.now <= self._absent_until.get(node, -1) for node in cycle):
+                scorer.loops = before
+                self.leftover_loops_s.append(0.0)
+                self._time_loop(len(self.leftover_loops_s) - 1, cycle[0], destination)
+
+    def _time_loop(self, index: int, node: int, destination: int) -> None:
+        if closes_loop(self.simulator.tables, node, destination):
+            self.leftover_loops_s[index] += LOOP_CHECK_S
+            self._clock.after(LOOP_CHECK_S, self._time_loop, index, node, destination)
 
     def _make_node(self, identity: Identity, mesh: Mesh, backend: NodeBackend, rng: random.Random, now: float) -> Node:
         node = Node(identity, mesh, backend, rng, now, router=self._router)
@@ -97,7 +132,8 @@ class Faults:
             honest = forecast(links, own, now)
             if self._strikes("garbage"):
                 return [noise.choice(GARBAGE) if noise.random() < 0.5 else noise.random() for _ in honest]
-            return honest
+            wrong = identity.node in self._wrong_until and self._clock.now < self._wrong_until[identity.node]
+            return [1 - each for each in honest] if wrong else honest
 
         node.router.policy.forecast = garbled  # type: ignore[method-assign]
         return node
@@ -122,14 +158,40 @@ class Faults:
         elif kind == "gps_jump":
             machine.gps_jump = (rng.gauss(0, GPS_JUMP_M), rng.gauss(0, GPS_JUMP_M), rng.gauss(0, GPS_JUMP_M / 10))
             self._clock.after(lasts_s, setattr, machine, "gps_jump", (0.0, 0.0, 0.0))
+        elif kind == "clock_jump":
+            machine.jump_clock(math.exp(rng.uniform(*map(math.log, CLOCK_JUMPS_S))))
+        elif kind == "wrong_model":
+            self._wrong_until[machine.node.identity.node] = self._clock.now + lasts_s
+        elif kind in ("stall", "sleep"):
+            self._freeze(machine, lasts_s, asleep=kind == "sleep")
         else:
-            self._restart(machine, lasts_s, keep_state=kind == "restart")
+            self.restart(machine, lasts_s, kind)
 
-    def _restart(self, machine: Machine, after_s: float, keep_state: bool) -> None:
-        machine.cut_power()
-        if not keep_state:
+    def restart(self, machine: Machine, after_s: float, kind: str) -> None:
+        if kind == "crash":  # of the agent alone: the kernel goes on forwarding by its last routes
+            machine.on = False
+            machine.services.detach()
+            self._absent_until[machine.node.identity.node] = self._clock.now + after_s
+        else:
+            machine.cut_power()
+        if kind == "lost_state":
             machine.services.files.clear()
         self._clock.after(after_s, machine.start)
+
+    def _freeze(self, machine: Machine, lasts_s: float, asleep: bool) -> None:
+        """A stalled agent's kernel and clock go on. Asleep, the radio is off and the clock falls behind."""
+
+        def thaw() -> None:
+            machine.on = True
+            machine.jump_clock(-lasts_s if asleep else 0.0)
+
+        machine.on = False
+        # A sleeper does not know that time has passed, and keeps its old neighbours until they time out.
+        self._absent_until[machine.node.identity.node] = self._clock.now + lasts_s + asleep * LINK_TIMEOUT_S
+        if asleep:
+            others = range(len(self._world.ids))
+            self._cut([link for other in others for link in ((machine.radio, other), (other, machine.radio))], lasts_s)
+        self._clock.after(lasts_s, thaw)
 
     def _cut(self, links: list[tuple[int, int]], lasts_s: float) -> None:
         def apply() -> None:
@@ -174,6 +236,11 @@ def missing_routes(simulator: Simulator) -> list[tuple[int, int]]:
     return [pair for pair in pairs if not arrives(*pair)]
 
 
+def stuck_bundles(simulator: Simulator) -> int:
+    joined = simulator.world.reachable(simulator.clock.now)[0]
+    return sum(bool(joined[radio]) for radio in simulator.cargo.waiting()) if simulator.cargo else 0
+
+
 def trial(seed: int, kinds: Collection[str] = ALL_FAULTS, router: str = "hedgehop", bundles: int = 0) -> Outcome:
     """A small, fast-moving swarm, some hops across, under faults for FAULTY_S."""
     rng = random.Random(seed)
@@ -199,5 +266,8 @@ def trial(seed: int, kinds: Collection[str] = ALL_FAULTS, router: str = "hedgeho
     healed_at = clock.now
     while (missing := missing_routes(simulator)) and clock.now < healed_at + RECOVERY_S:
         simulator.run_until(clock.now + CHECK_S)
+    recovery_s = clock.now - healed_at
+    while (stuck := stuck_bundles(simulator)) and clock.now < healed_at + DELIVERY_S:
+        simulator.run_until(clock.now + CHECK_S)
     lost = int(simulator.cargo.figures()["bundles_lost"] or 0) if simulator.cargo else 0
-    return Outcome(simulator.scorer.loops, missing, clock.now - healed_at, faults.injected, lost)
+    return Outcome(simulator.scorer.loops, faults.leftover_loops_s, missing, recovery_s, faults.injected, lost, stuck)

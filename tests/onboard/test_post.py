@@ -1,6 +1,13 @@
+import contextlib
+import itertools
+from collections import deque
+from random import Random
+from types import SimpleNamespace
+
 import pytest
 
-from onboard.post import MAX_PAYLOAD, Kind
+from onboard.errors import Rejected
+from onboard.post import MAX_PAYLOAD, Kind, Post
 from onboard.service import Service
 from sitl.scenario import Scenario
 from sitl.sim.simulator import Simulator
@@ -38,6 +45,27 @@ def test_a_receiver_that_restarts_misses_one_payload(chain):
     send(chain, post, 3, b"missed")
     send(chain, post, 3, b"after")
     assert heard == [(1, b"after")]
+
+
+@pytest.mark.parametrize("lost", list(itertools.combinations(range(6), 2)))
+def test_a_first_meeting_survives_any_two_losses(lost):
+    """Both ends speak first, and then only one does."""
+    wire, heard, count = deque(), [], itertools.count()
+
+    def end(node):
+        backend = SimpleNamespace(send=lambda to, datagram, dscp: wire.append((node, to, datagram)))
+        return Post(Kind.CARRY, node, lambda _: bytes(32), lambda *m: heard.append(m[1]), backend, Random(node))
+
+    posts = {1: end(1), 2: end(2)}
+    posts[2].send(1, b"once", 0)
+    for second in range(8):
+        posts[1].send(2, b"%d" % second, second)
+        while wire:
+            source, to, datagram = wire.popleft()
+            if next(count) not in lost:
+                with contextlib.suppress(Rejected):
+                    posts[to].receive(source, datagram, second)
+    assert heard[-1:] == [b"7"]
 
 
 def test_only_a_drones_own_key_reaches_it(chain):
