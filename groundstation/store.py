@@ -16,6 +16,7 @@ DATABASE = Path("state/station.sqlite")
 VERSION = 1
 ROW_BYTES = 48  # about what a row costs beside its data
 MAX_SET_ASIDE = 8  # unreadable databases kept; a failing card could otherwise fill itself with them
+CACHE_KIB = 128  # rows are appended and not read again, so a larger cache only swells the process
 BUSY_S = 0.1  # how long to wait for another writer, such as an operator's sqlite3 shell
 
 # `received` is the station's date, which may be wrong; `id` gives the order.
@@ -97,6 +98,7 @@ class Store:
         self._db = db = sqlite3.connect(self._path, timeout=BUSY_S)
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = NORMAL")  # a power cut loses the last rows, never the file
+        db.execute(f"PRAGMA cache_size = -{CACHE_KIB}")
         if db.execute("SELECT count(*) FROM sqlite_master").fetchone() == (0,):
             db.executescript(SCHEMA)
         _check_version(db)

@@ -71,8 +71,8 @@ def run(case: Case) -> Figures:
 
 
 def _usage(bed: Testbed, radio: int, pid: int) -> tuple[float, int, int]:
-    """Resident megabytes, open descriptors, and the process's id."""
-    lines = f"grep VmRSS /proc/{pid}/status", f"ls /proc/{pid}/fd | wc -l"
+    """Megabytes, open descriptors, and the id. Mapped files are left out: dropping their pages would hide growth."""
+    lines = f"grep RssAnon /proc/{pid}/status", f"ls /proc/{pid}/fd | wc -l"
     _, kib, _, descriptors = bed.machines[radio].shell(*lines).split()
     return int(kib) * 1024 / 1e6, int(descriptors), pid
 
@@ -85,7 +85,7 @@ def judge(samples: list[tuple[float, int, int]]) -> dict[str, Any]:
     growth_mb, more_descriptors = (series[-1] - series[PARTS // 2 - 1] for series in (megabytes, descriptors))
     restarts = len({pid for _, _, pid in samples}) - 1
     return {
-        "rss_mb": [round(each, 1) for each in megabytes],
+        "anonymous_mb": [round(each, 1) for each in megabytes],
         "growth_mb": round(growth_mb, 1),
         "more_descriptors": round(more_descriptors),
         "restarts": restarts,

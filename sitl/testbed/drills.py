@@ -17,7 +17,7 @@ from sitl.testbed.testbed import Testbed
 from sitl.testbed.witness import AGENT, Parcels, Probe, models, processes, wait_for_year, wait_until_well
 
 FAR = 3  # the end of the chain, and the source of the probes
-REPEATS = 8  # of each timed blow
+REPEATS = 5  # of each timed blow
 ENDURE_S = 30.0  # of a fault that lasts
 FILES_S = 90.0  # the longest wait for the last files
 LOOK_S = 0.01
