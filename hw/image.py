@@ -115,6 +115,8 @@ class Image:
         boot, root, *others = (Partition(kind, start * SECTOR, size * SECTOR) for kind, start, size in entries)
         if boot.kind not in _FAT or root.kind != LINUX or any(other.kind for other in others):
             raise UserError(f"{self._name} does not hold just a boot and a root partition: {_STOCK}")
+        if not 0 < boot.start < boot.end <= root.start < root.end:
+            raise UserError(f"{self._name} has a damaged partition table: download it again")
         if root.end > self.path.stat().st_size:
             raise UserError(f"{self._name} is cut short: download it again")
         return boot, root
@@ -127,7 +129,7 @@ def _unpack(source: Path, copy: Path) -> None:
             while chunk := stream.read(CHUNK):
                 write_sparsely(out, chunk)
                 bar.update(raw.tell() - bar.n)
-                if out.tell() > MAX_BYTES:
+                if max(out.tell(), source.stat().st_size) > MAX_BYTES:
                     raise UserError(f"{source} is larger than {MAX_BYTES >> 30} GiB: {_STOCK}")
         except (lzma.LZMAError, EOFError) as error:
             raise UserError(f"{source} is damaged ({error}): download it again") from error

@@ -30,15 +30,15 @@ def devices(listing: str) -> list[Device]:
     found = []
     for phy, interfaces in re.findall(r"^phy#(\d+)\n((?:\t.*\n)*)", listing, re.MULTILINE):
         for name, facts in re.findall(r"^\tInterface (\S+)\n((?:\t\t.*\n)*)", interfaces, re.MULTILINE):
-            mode, mhz = re.search(r"\ttype (.*)", facts), re.search(r"\tchannel \d+ \((\d+)", facts)
+            mode, mhz = re.search(r"\ttype (.*)", facts), re.search(r"\tchannel \d+ \((\d{1,6})", facts)
             found.append(Device(name, f"phy#{phy}", mode[1] if mode else "", int(mhz[1]) if mhz else None))
-    return sorted(found)
+    return sorted(found, key=lambda device: device.name)
 
 
 def abilities(info: str) -> Abilities:
     """From `iw phy#N info`."""
     modes = re.search(r"Supported interface modes:\n((?:\s+\* .*\n)*)", info)
-    channels = re.findall(r"\* (\d+)(?:\.0)? MHz \[\d+\](.*)", info)
+    channels = re.findall(r"\* (\d{1,6})(?:\.0)? MHz \[\d+\](.*)", info)
     free = {int(mhz) for mhz, notes in channels if not re.search("disabled|no IR|radar|passive", notes)}
     return Abilities(set(re.findall(r"\* (.*\S)", modes[1])) if modes else set(), free)
 

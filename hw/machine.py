@@ -1,6 +1,7 @@
 """One machine's folder, as it is to arrive on that machine."""
 
 import hashlib
+import os
 from pathlib import Path
 
 import msgspec
@@ -74,4 +75,6 @@ def _models(folder: Path, settings: config.Config) -> list[Path]:
     models = Path(settings.models)
     if folder.resolve() not in models.resolve().parents or models.is_absolute() != folder.is_absolute():
         raise UserError(f"`models` in {folder / 'config.toml'} lies outside that folder: copy the models into it")
+    if not os.path.isdir(models):
+        raise UserError(f"`models` in {folder / 'config.toml'} is not a folder: correct or remove that setting")
     return [path for path in models.iterdir() if path.suffix in (".json", ".onnx")]

@@ -99,6 +99,9 @@ def address(folder: Path, config: Config, interface: str, status: dict[str, Any]
         yield Finding("address", "no-go", f"this is node {config.node}, with the keys of {issued_to[3:]}", own_card)
     elif status and status["counters"].get("dropped_own_id"):
         yield Finding("address", "no-go", f"another machine was heard using {own}: a cloned card", own_card)
+    elif status and status["counters"].get("dropped_forged") and not status["neighbours"]:
+        found = "it hears only machines with other keys"
+        yield Finding("address", "warning", found, "after a rekey, copy its `keys` from the fleet's folder again")
     else:
         yield Finding("address", "ok", own if status else f"{own}; a clone shows only while the agent runs")
 

@@ -13,6 +13,7 @@ from groundstation.roster import ROSTER, Roster
 from hw import boards, ssh, target, tools
 from hw.card import Cards
 from hw.machine import Machine
+from onboard.decoding import UNDECODABLE
 from onboard.errors import UserError
 from onboard.files import read_text, write_atomic
 
@@ -119,5 +120,5 @@ def _answer(question: str) -> str:
 def _read_record(path: Path) -> Record:
     try:
         return msgspec.json.decode(read_text(path), type=Record) if path.exists() else Record(1, {})
-    except msgspec.DecodeError as error:
+    except UNDECODABLE as error:
         raise UserError(f"{path} is damaged ({error}): pass --again to start from the first card") from error
