@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
+from onboard.decoding import UNDECODABLE, check_settings
 from onboard.errors import UserError
 
 MAX_TEXT_BYTES = 1 << 20  # configs, keys and scenarios take a few kB
@@ -69,10 +70,11 @@ def decode_text(data: bytes, name: str, max_bytes: int = MAX_TEXT_BYTES) -> str:
 
 def read_toml(path: Path, schema: type[T]) -> T:
     try:
-        return msgspec.toml.decode(read_text(path), type=schema)
+        check_settings(settings := msgspec.toml.decode(read_text(path)))
+        return msgspec.convert(settings, schema)
     except msgspec.ValidationError as error:
         raise UserError(f"{path}: {explain(error)}: correct that setting") from error
-    except (msgspec.DecodeError, RecursionError) as error:
+    except UNDECODABLE as error:
         raise UserError(f"{path} is not valid TOML ({error}): correct that line") from error
 
 
