@@ -11,7 +11,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from sitl.scenario import Scenario
+from sitl.scenario import Pattern, Scenario
 from sitl.testbed import harm
 from sitl.testbed.testbed import Testbed
 from sitl.testbed.witness import AGENT, Parcels, Probe, models, processes, wait_for_year, wait_until_well
@@ -25,7 +25,7 @@ LOOK_S = 0.01
 Row = dict[str, Any]
 
 
-def _swarm(flight: str, seed: int, drones: int = FAR, **settings: Any) -> Testbed:
+def _swarm(flight: Pattern, seed: int, drones: int = FAR, **settings: Any) -> Testbed:
     return Testbed(Scenario(flight=flight, drones=drones, videos=0, seconds=3600, seed=seed, **settings))
 
 

@@ -74,7 +74,7 @@ class Probe:
             while (left_s := due - time.monotonic()) > 0:
                 self._in.settimeout(left_s)
                 with contextlib.suppress(TimeoutError):
-                    self.arrivals.append((*_SENT_AT.unpack(self._in.recv(_SENT_AT.size)), time.monotonic()))
+                    self.arrivals.append((_SENT_AT.unpack(self._in.recv(_SENT_AT.size))[0], time.monotonic()))
 
 
 class Parcels:
