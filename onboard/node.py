@@ -12,7 +12,6 @@ from onboard.config import DEFAULTS, Config
 from onboard.domains import Domains
 from onboard.host import Flow, Mesh, NodeBackend
 from onboard.learner import LearnerPort
-from onboard.links.batman import BatmanLstm
 from onboard.links.experts import Experts, read_model
 from onboard.links.learned import Learned
 from onboard.links.link import Link
@@ -61,8 +60,6 @@ class Node:
         self.subscriptions = [f"{topics.TO_ALL}#", topics.to(identity.node, "#")]
         policy = pkgutil.resolve_name(ROUTERS[router])(rng)
         self.router = Router(identity.node, identity.mac, identity.fleet_key, policy, mesh, rng, now)
-        if isinstance(policy, BatmanLstm):
-            policy.table = self.router.table
         self.rollout = Rollout(identity.station_key, backend)
         self.learner = LearnerPort()
         self.domains = Domains(identity.node, backend)
@@ -105,7 +102,7 @@ class Node:
             policy.scorer = scorer = Experts(*read_model(self.models, policy.model, policy.columns))
             for slot in LINK_SLOTS:
                 self.rollout.register(slot, scorer.manifest.contract, scorer.swap)
-            if type(policy) is Learned:  # the papers' routers stay as published
+            if not policy.as_published:
                 for service in guard.watch(self.identity.node, policy, scorer, self.learner, self.backend, now):
                     self.services.append(service)
 
@@ -121,7 +118,9 @@ class Node:
         own, table = self.router.own, self.router.table
         own.fix, own.battery, table.relay = self.fix, self.battery, self.relay
         own.load = math.sqrt(min(1.0, sum(self.traffic.values()) / BUSY_BYTES_PER_S))
-        table.carried = {flow[1] for flow in self.traffic} | self._unrouted
+        table.carried = carried = dict.fromkeys(self._unrouted, 0.0)
+        for (_, destination, _), rate in self.traffic.items():
+            carried[destination] = carried.get(destination, 0.0) + rate
         if self.router.poll(now):
             self._unrouted.clear()
             self.services.each(lambda service: service.tick(now))

@@ -24,6 +24,7 @@ ECHO_ROUND_TRIP_S = 0.25  # an echo must be this fresh, which also bounds the er
 CLOCK_DRIFT = 2e-4  # twice what two cheap crystals differ by
 MAX_PEERS = 2048
 MAX_OWED = 256
+YOUNG_S = 3.0  # a session that has just begun needs its handshakes at once
 MAX_ECHOES = 8  # in one datagram
 
 _HEADER = struct.Struct("!BH8s6s")  # version and lane, sender, session, stamp in microseconds
@@ -58,6 +59,7 @@ class Channel:
         self._stamp = -1
         self._peers: dict[int, _Peer] = {}
         self.owed: dict[bytes, tuple[float, bool]] = {}  # session: its offset, and whether we want an echo back
+        self.hurried = False  # some of those should not wait: they are for more than a new face at the edge of range
 
     def _cipher_of(self, node: int, session: bytes) -> ChaCha20Poly1305:
         return ChaCha20Poly1305(
@@ -70,6 +72,7 @@ class Channel:
         while echo and self.owed and len(echoes) < MAX_ECHOES:
             session, (offset, want) = self.owed.popitem()
             echoes.append(_ECHO.pack(session, (int((now - offset) * 1e6) % 2**48).to_bytes(6, "big"), want))
+        self.hurried = self.hurried and bool(self.owed)
         self._stamp = max(self._stamp + 1, int((now - self._born) * 1e6))
         header = _HEADER.pack(VERSION << 4 | lane, self._node, self._session, self._stamp.to_bytes(6, "big"))
         return header + self._cipher.encrypt(header[_NONCE], b"".join([bytes([len(echoes)]), *echoes, payload]), header)
@@ -103,12 +106,17 @@ class Channel:
             known = peer
         least = min(offset, peer.offset + CLOCK_DRIFT * (now - peer.offset_at))
         if peer is not known or offset - least > self._max_age_s:
-            put(self.owed, session, (offset, True), MAX_OWED)
+            self._owe(session, offset, now, want=True)
+            self.hurried |= known is not None
             raise Rejected("stale" if peer is known else "unproved")
         if len(plain) == 1:  # a bare greeting, from a peer that missed our echo and cannot believe us without one
-            put(self.owed, session, (offset, False), MAX_OWED)
+            self._owe(session, offset, now, want=False)
         peer.stamps[lane], peer.offset, peer.offset_at = stamp, least, now
         return Opened(sender, session, plain[start:], now - (offset - least))
+
+    def _owe(self, session: bytes, offset: float, now: float, *, want: bool) -> None:
+        put(self.owed, session, (offset, want), MAX_OWED)
+        self.hurried |= now - max(offset, self._born) < YOUNG_S
 
     def _proves(self, peer: _Peer, known: _Peer | None, echoes: bytes, offset: float, now: float) -> bool:
         """Whether the echoes show that `peer` is alive now, and not a recording or the run before `known`."""
@@ -116,7 +124,7 @@ class Channel:
             if session != self._session:
                 continue
             if want:
-                put(self.owed, peer.session, (offset, False), MAX_OWED)
+                self._owe(peer.session, offset, now, want=False)
             echoed_at = self._born + int.from_bytes(stamp, "big") * 1e-6
             if abs(now - echoed_at) <= ECHO_ROUND_TRIP_S and (known is None or echoed_at > known.proved_at):
                 peer.proved_at, peer.offset, peer.offset_at = echoed_at, offset, now

@@ -20,7 +20,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from onboard.errors import UserError
 from onboard.files import read_text
-from onboard.reconnect import BRIEF_OUTAGE_S, LONG_OUTAGE_S, MAX_STALL_S, SETTLED_S, STALE_S, Backoff
+from onboard.reconnect import BRIEF_OUTAGE_S, LONG_OUTAGE_S, SETTLED_S, STALE_S, Backoff
 
 KEEPALIVE_S = 120  # long, since a dead path shows sooner in TCP's own state
 CONNECT_S = 2.5  # time for one lost SYN
@@ -161,7 +161,6 @@ class MqttClient:
 
     def _supervise(self) -> None:
         """Each connection gets a new paho client, so no error can leave one in a bad state."""
-        first = True
         while not self._stopping:
             if self._lost_at is not None:
                 self._wait(KEEPALIVE_S)
@@ -169,10 +168,10 @@ class MqttClient:
             if self._path_is_new():
                 self._backoff.reset()
             self._outages.clear()
-            if first:
-                first, pause_s = False, self._backoff.before_first()
-            else:
-                pause_s = self._attempt()
+            since = time.monotonic()
+            while not self._stopping and (left := since + self._backoff.turn_s() - time.monotonic()) > 0:
+                self._wait(left)
+            pause_s = 0.0 if self._stopping or self._lost_at is not None else self._attempt()
             until = time.monotonic() + pause_s
             while not self._stopping and not self._path_is_new() and (left := until - time.monotonic()) > 0:
                 self._wait(left)
@@ -232,7 +231,8 @@ class MqttClient:
             outage = max(outage, self._outages.popleft())
         info = link.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
         retransmissions, timeout_us, idle_ms = _TCP_INFO.unpack(info)
-        if outage > LONG_OUTAGE_S or (retransmissions and timeout_us / 1e6 - idle_ms / 1e3 > MAX_STALL_S):
+        stalled = retransmissions and timeout_us / 1e6 - idle_ms / 1e3 > self._backoff.max_stall_s()
+        if outage > LONG_OUTAGE_S or stalled:
             link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # discard what is unsent
             raise TimeoutError("the path to the broker was lost")
         if outage > BRIEF_OUTAGE_S and self.connected:

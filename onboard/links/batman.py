@@ -17,8 +17,8 @@ from onboard.links.learned import Learned
 from onboard.links.link import Link
 from onboard.links.own import Own
 from onboard.links.policy import Policy
-from onboard.routing.router import COST_SCALE, quality
-from onboard.routing.table import Table
+from onboard.routing.router import quality
+from onboard.routing.table import COST_SCALE
 
 TQ_MAX = 255
 COUNTED = 64  # the latest messages, over which RQ and EQ are counted
@@ -57,6 +57,7 @@ class _Counts:
 class Batman(Policy):
     hop_cost = round(-2 * COST_SCALE * math.log(1 - HOP_PENALTY / TQ_MAX))
     contrast = 1.0
+    as_published = True
 
     def __init__(self, rng: Random) -> None:
         super().__init__(rng)
@@ -81,10 +82,10 @@ class BatmanLstm(Learned):
     online = False
     hop_cost = Batman.hop_cost
     contrast = 1.0
+    as_published = True
 
     def __init__(self, rng: Random) -> None:
         super().__init__(rng)
-        self.table: Table | None = None  # the node hands it over
         self.tap: Callable[[dict[int, float], Choice | None], None] | None = None  # gets each tick's TQs and choice
         self._batman = Batman(rng)
         self._past: deque[dict[int, float]] = deque(maxlen=(WINDOW - 1) * STEP_TICKS + 1)

@@ -5,11 +5,11 @@ machine finds its edge in flight, so one model serves any radio and nobody confi
 """
 
 import math
-from collections import deque
 from dataclasses import dataclass, field
 
 from onboard.links.link import Link, unicast_delivery
-from onboard.links.own import LOOK_AHEAD_S, Own
+from onboard.links.own import Own
+from onboard.links.propagation import Geometry, Propagation, geometry
 from onboard.routing.timers import HELLO_JITTER_S, HELLO_S
 
 # Each is scaled to lie between 0 and 1, and is clipped there by whoever reads it. Unknown is 0.5 beside a flag.
@@ -27,6 +27,7 @@ CURRENT = (
     "has_level",
     "level_slow",
     "level_spread",
+    "shadow",
     "has_range",
     "range_change",
     "antenna_change",
@@ -36,15 +37,14 @@ CURRENT = (
 )
 FEATURES = (*CURRENT, *(f"{name}@{age}" for age in range(1, WINDOW) for name in STEP))
 
-DB_PER_DECADE = 25.0  # between free space and ground clutter; the level filters absorb the rest
 FAST_GAIN, SLOW_GAIN = 0.33, 0.12  # of one tick's level
-EDGE_MEMORY = 512  # observations: some minutes of flight
 MAX_SHIFT_DB = 4.0  # a larger change of geometry in one tick is a GPS jump
-
-FASTEST_DB = 20.0  # over the edge, from where Wi-Fi sends at its top rate
-SLOWEST_AIRTIME = 4.0  # how much longer a packet takes at the edge
+CLEAR_DB = 5.0  # over the edge, from where few fades are hidden from the radio's readings
 COLLISIONS = 0.1  # the share of hellos that even a strong link is taken to lose
-ROOMY = 8  # neighbours; with more, airtime is taken from more, and is shorter to begin with
+
+FASTEST_DB = 24.0  # over the edge, from where Wi-Fi sends at its top rate even through collisions
+SLOWEST_AIRTIME = 7.0  # how much longer a packet takes at the edge
+AHEAD = 0.35  # airtime is priced when this share of the look-ahead's change has come, and of a shadow has gone
 
 
 def measured(link: Link) -> float:
@@ -55,29 +55,12 @@ def measured(link: Link) -> float:
     return unicast_delivery(out, here) * link.unicast
 
 
-class Edge:
-    """The mean of the lowest quarter, in dB, of some quantity on links that lose about half of their hellos.
-
-    Collisions make strong links lose hellos too, which would drag a median up.
-    """
-
-    def __init__(self, guess: float) -> None:
-        self.db = guess
-        self._seen: deque[float] = deque(maxlen=EDGE_MEMORY)
-        self._count = 0
-
-    def observe(self, db: float) -> None:
-        self._seen.append(db)
-        self._count += 1
-        if self._count % (4 if self._count < 32 else 16) == 0:
-            lowest = sorted(self._seen)[: len(self._seen) // 4 + 1]
-            self.db = sum(lowest) / len(lowest)
-
-
 @dataclass(slots=True)
 class _Track:
     past: list[float] = field(default_factory=list)
-    gain: float | None = None  # what geometry gave at the last tick, in dB
+    where: Geometry | None = None  # at the last tick
+    nearer: float = 0.0  # how many dB distance has moved `slow` since readings last bore it out
+    turned: float = 0.0  # the same for the antennas
     slow: float = 0.0
     spread: float = 2.0
     asymmetry: float = 0.0  # how much better it hears us than we hear it, in dB
@@ -86,68 +69,48 @@ class _Track:
 
 class Features:
     def __init__(self) -> None:
-        self.level_edge = Edge(-89.0)
-        self.range_edge = Edge(-DB_PER_DECADE * math.log10(300))
+        self.radio = Propagation()
         self._tracks: dict[int, _Track] = {}
         self._ticks = 0
-        self._crowding = 1.0
 
     def rows(self, links: list[Link], own: Own, now: float) -> list[list[float]]:
-        """Call once a tick, with every link. Also smooths `Link.level`."""
+        """Call once a tick, with every link. Also sets `Link.level` and `Link.airtime`."""
         self._ticks += 1
-        self._crowding += 0.1 * (max(len(links) / ROOMY, 1.0) ** 1.5 - self._crowding)
         self._tracks = {link.node: self._tracks.get(link.node) or _Track() for link in links}
         return [self._row(link, track, own, now) for link, track in zip(links, self._tracks.values(), strict=True)]
 
     def _row(self, link: Link, track: _Track, own: Own, now: float) -> list[float]:
-        heard, there, level = link.heard, link.heard_there, link.level
-        at_edge = heard & 1 and 5 <= heard.bit_count() <= 10 and heard >> 12 and there != 0xFF
-        geometry = _geometry(link, own, now)
-        gain, shift, margin, range_change, antenna_change, speed = None, 0.0, 0.5, 0.0, 0.0, 0.0
-        if geometry:
-            gain, range_change, antenna_change, speed = geometry
-            if track.gain is not None and abs(gain - track.gain) < MAX_SHIFT_DB:
-                shift = gain - track.gain
-            if at_edge:
-                self.range_edge.observe(gain)
-            margin = (gain - self.range_edge.db + 8) / 32
-        track.gain = gain
-        reading = link.reading
-        if at_edge and reading is not None:
-            self.level_edge.observe(reading)
-        if level is not None:
-            level += shift  # geometry moves both filters at once, so they lag only behind shadowing
-            track.slow += shift
-            if reading is not None:
-                track.spread += 0.1 * (abs(reading - level) - track.spread)
-            seen = level if reading is None else reading
-            if not heard & 1:
-                seen = _unheard(level, seen, self.level_edge.db, track.spread)
-            level += FAST_GAIN * (seen - level)
-            track.slow += SLOW_GAIN * (seen - track.slow)
-        elif reading is not None:
-            # A link is first heard by a lucky frame, unless it is strong.
-            level = track.slow = reading - track.spread * (reading < self.level_edge.db + 4 * track.spread)
-        link.level = level
-        floor = self.level_edge.db - 8
-        level_here = 0.5 if level is None else (level - floor) / 32
+        radio, heard, there, motion = self.radio, link.heard, link.heard_there, link.hello.motion
+        where = geometry(own.motion, motion, now - link.hello_at) if own.motion and motion else None
+        count = heard.bit_count()
+        if heard & 1 and 5 <= count <= 10 and heard >> 12 and there != 0xFF:
+            if where:
+                radio.range_edge.observe(where.path + where.antennas)
+            if link.reading is not None:
+                radio.level_edge.observe(link.reading)
+        link.level = level = self._smooth(link, track, where)
+        track.where = where
+        margin, path_change, antenna_change, speed, shadow = 0.5, 0.0, 0.0, 0.0, 0.0
+        if where:
+            margin, speed = (where.path + where.antennas - radio.range_edge.db + 8) / 32, where.speed
+            path_change = radio.path.value * where.path_change
+            antenna_change = radio.antennas.value * where.antenna_change
+            if level is not None:
+                shadow = radio.shadow(where, level, typical=count > 8)
+        floor = radio.level_edge.db - 8
         level_out = _level_out(link, track, now)
         level_there = 0.5 if level_out is None else (level_out - floor) / 32
-        step = [
-            (heard & 3).bit_count() / 2,
-            (there & 3).bit_count() / 2,
-            level_here,
-            level_there,
-            margin,
-        ]
+        level_here = 0.5 if level is None else (level - floor) / 32
+        step = [(heard & 3).bit_count() / 2, (there & 3).bit_count() / 2, level_here, level_there, margin]
         over_edge_db = 32 * (margin if level_out is None else level_there) - 8
-        link.airtime = self._crowding * (1 + SLOWEST_AIRTIME * min(max(1 - over_edge_db / FASTEST_DB, 0), 1) ** 2)
+        short = 1 - (over_edge_db + AHEAD * (path_change + antenna_change - shadow)) / FASTEST_DB
+        link.airtime = 1 + SLOWEST_AIRTIME * (0.0 if short < 0 else short * short if short < 1 else 1.0)
         past = track.past or step * (WINDOW - 1)
         track.past = past if self._ticks & 1 else step + past[: -len(STEP)]
         return [
             measured(link),
             (heard & 0xF).bit_count() / 4,
-            heard.bit_count() / 16,
+            count / 16,
             there.bit_count() / 8,
             link.heard_there_slow,
             (now - link.hello_at) / 2,
@@ -156,14 +119,41 @@ class Features:
             level is not None,
             0.5 if level is None else (track.slow + track.asymmetry - floor) / 32,
             0.5 if level is None else track.spread / 6,
-            gain is not None,
-            0.5 + range_change / 12,
+            0.5 + shadow / 32,
+            where is not None,
+            0.5 + path_change / 12,
             0.5 + antenna_change / 24,
             speed / 80,
             max(own.load, link.hello.load),
             *step,
             *past,
         ]
+
+    def _smooth(self, link: Link, track: _Track, where: Geometry | None) -> float | None:
+        """The level at which we hear the link. Geometry moves both filters at once, so they lag only behind shadows."""
+        radio, level, reading, was = self.radio, link.level, link.reading, track.where
+        edge = radio.level_edge.db
+        if level is None:
+            if reading is not None:  # a link is first heard by a lucky frame, unless it is strong
+                level = track.slow = reading - track.spread * (reading < edge + 4 * track.spread)
+            return level
+        if where and was:
+            nearer, turned = where.path - was.path, where.antennas - was.antennas
+            if abs(nearer + turned) < MAX_SHIFT_DB:
+                shift = radio.gain(nearer, turned)
+                level, track.slow = level + shift, track.slow + shift
+                track.nearer = nearer + (1 - SLOW_GAIN) * track.nearer
+                track.turned = turned + (1 - SLOW_GAIN) * track.turned
+                if reading is not None and track.slow > edge + CLEAR_DB and link.heard >> 12:
+                    radio.path.observe(track.nearer, reading - track.slow)
+                    radio.antennas.observe(track.turned, reading - track.slow)
+        if reading is not None:
+            track.spread += 0.1 * (abs(reading - level) - track.spread)
+        seen = level if reading is None else reading
+        if not link.heard & 1:
+            seen = _unheard(level, seen, edge, track.spread)
+        track.slow += SLOW_GAIN * (seen - track.slow)
+        return level + FAST_GAIN * (seen - level)
 
 
 def _level_out(link: Link, track: _Track, now: float) -> float | None:
@@ -189,23 +179,3 @@ def _unheard(level: float, seen: float, edge: float, spread: float) -> float:
     faded = 1 / (1 + math.exp(over))
     mean_if_faded = edge - width * math.log1p(math.exp(-over)) / faded
     return seen + (mean_if_faded - seen) * faded / (faded + COLLISIONS * (1 - faded))
-
-
-def _geometry(link: Link, own: Own, now: float) -> tuple[float, float, float, float] | None:
-    """The gain in dB that positions explain, how range and antennas will change it, and the relative speed."""
-    if not (own.motion and link.hello.motion):
-        return None
-    place, (vn, ve, vu), (cn, ce, cu) = link.hello.motion
-    own_place, own_velocity, (on, oe, ou) = own.motion
-    (north, east, up), age = own_place.offset_to(place), now - link.hello_at
-    north, east, up = north + vn * age, east + ve * age, up + vu * age
-    path, antennas = gains(north, east, up)
-    ahead = gains(north + (cn - on) * LOOK_AHEAD_S, east + (ce - oe) * LOOK_AHEAD_S, up + (cu - ou) * LOOK_AHEAD_S)
-    return path + antennas, ahead[0] - path, ahead[1] - antennas, math.dist((vn, ve, vu), own_velocity)
-
-
-def gains(north: float, east: float, up: float) -> tuple[float, float]:
-    """The dB due to distance, and to two upright antennas, which are weak above and below."""
-    flat = north * north + east * east + 25.0  # positions are not known to better than some metres
-    whole = flat + up * up
-    return -DB_PER_DECADE / 2 * math.log10(whole), 15 * math.log10(flat / whole * 0.9 + 0.1)

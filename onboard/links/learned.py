@@ -1,6 +1,5 @@
 """The default policy: the experts' forecasts, mixed by Hedge."""
 
-import math
 from random import Random
 
 import numpy as np
@@ -18,7 +17,6 @@ class Learned(Policy):
     columns: tuple[str, ...] = FEATURES
     contrast = 0.7
     online = True  # whether the station trains and hedges for it
-    as_published = False  # whether it does so by HTLR's own losses
 
     def __init__(self, rng: Random) -> None:
         super().__init__(rng)
@@ -29,7 +27,7 @@ class Learned(Policy):
 
     def forecast(self, links: list[Link], own: Own, now: float) -> list[float]:
         rows = self.features.rows(links, own, now)
-        self.sampler.observe(links, rows, now)
+        self.sampler.observe(links, rows, now, own.fleet)
         if not (self.scorer and links):
             return [row[0] for row in rows]
         mixed, self._forecasts = self.scorer.run(np.array(rows, np.float32))
@@ -37,8 +35,8 @@ class Learned(Policy):
         result: list[float] = mixed.tolist()
         return result
 
-    def sls(self, forecast: float) -> float:
-        return 1 - math.pow(1 - forecast, self.contrast if self.scorer else Policy.contrast)
+    def _contrast(self) -> float:
+        return self.contrast if self.scorer or self.as_published else Policy.contrast
 
     def experts(self, link: Link) -> dict[str, float]:
         for scored, forecasts in zip(self._links, self._forecasts, strict=True):

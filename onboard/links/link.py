@@ -10,7 +10,7 @@ HORIZON_HELLOS = 8
 HORIZON_S = HORIZON_HELLOS * timers.HELLO_S  # every expert forecasts unicast delivery over this time
 TRIES = 7  # 802.11's default
 UNICAST_GAIN = 0.3  # weight of one probe's result
-PROBE_ANSWER_S = 0.15  # a report sent this long after a probe would have counted it
+DOUBT, MAX_DOUBT = 2, 6  # hellos that must be heard to make up for one unanswered probe, and for many
 LEVEL_TIMEOUT_S = 3.0
 
 
@@ -48,30 +48,34 @@ class Link:
     unicast: float = 1.0  # smoothed share of our unicasts that arrive
     retries: float = 0.0  # smoothed share of tries that are repeats, where the radio counts them
     unicast_at: float = -math.inf  # when a probe went out, or the radio last gave a result
-    asked: bool = False  # whether it is alive, since we last heard it
-    probing: bool = False
-    probes_heard: int = 0
-    probes_heard_there: int = 0
+    asked_at: float = -math.inf
+    asked: bool = False  # our last probe awaits its answer
+    doubt: int = 0  # above 0 after a probe that got none
 
-    forecast: float = 0.0  # SLS
+    forecast: float = 0.0
     airtime: float = 1.0  # what a packet over it takes from everyone near, in hop costs
 
     def on_heard(self, sent_at: float) -> None:
-        self.heard_at, self.gone, self.asked = max(self.heard_at, sent_at), False, False
+        self.heard_at, self.gone = max(self.heard_at, sent_at), False
 
     def on_hello(self, hello: Hello, sent_at: float) -> None:
         self.hellos = (self.hellos << ((hello.number - self.hello.number) & 0xFF) | 1) & 0xFFFF
         self.hello, self.hello_at = hello, sent_at
+        if self.doubt:
+            self.doubt -= 1
 
     def on_report(self, report: Report, sent_at: float) -> None:
-        _, self.heard_there, level, probes = report
+        _, self.heard_there, level = report
         self.heard_there_slow += 0.15 * ((self.heard_there & 3).bit_count() / 2 - self.heard_there_slow)
         self.reported_at, self.level_there = sent_at, None if level == NO_LEVEL else level
-        arrived = probes != self.probes_heard_there
-        if self.probing and (arrived or sent_at > self.unicast_at + PROBE_ANSWER_S):
-            self.probing = False
-            self.unicast += UNICAST_GAIN * (arrived - self.unicast)
-        self.probes_heard_there = probes
+
+    def on_answer(self) -> None:
+        self.asked, self.doubt = False, 0
+        self.unicast += UNICAST_GAIN * (1 - self.unicast)
+
+    def on_no_answer(self) -> None:
+        self.asked, self.doubt = False, min(self.doubt + DOUBT, MAX_DOUBT)
+        self.unicast -= UNICAST_GAIN * self.unicast
 
     def on_unicast(self, sent: int, retries: int, failed: int, now: float) -> None:
         if sent > 0:
@@ -101,7 +105,7 @@ class Link:
 
     def report(self) -> Report:
         level = NO_LEVEL if self.level is None else max(-128, min(round(self.level), 0))
-        return self.node, self.heard & 0xFF, level, self.probes_heard
+        return self.node, self.heard & 0xFF, level
 
     def delivery(self) -> float:
         """Unicast delivery over the last horizon, as measured. It is the label of the forecast made before."""

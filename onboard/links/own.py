@@ -17,6 +17,7 @@ class Own:
     fix: Fix | None = None
     battery: float | None = None
     load: float = 0.0
+    fleet: int = 0  # other machines in the mesh
     motion: Motion | None = None  # as of the last tick
     _earlier: Fix | None = None
     _acceleration: Vector = (0.0, 0.0, 0.0)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from onboard.links.link import HORIZON_S, Link
 
 SAMPLE_GAP_S = 0.9  # a sample a second costs about 36 B/s on each hop to the station
+SAMPLING_DRONES = 24  # a larger fleet uploads as many samples as one of this size
 MAX_WAITING = 32  # samples kept for the next upload
 
 
@@ -21,15 +22,16 @@ class Sampler:
         self._open: deque[tuple[float, list[Link], list[list[float]]]] = deque()
         self._waiting: deque[list[float]] = deque(maxlen=MAX_WAITING)
 
-    def observe(self, links: list[Link], rows: list[list[float]], now: float) -> None:
+    def observe(self, links: list[Link], rows: list[list[float]], now: float, fleet: int) -> None:
         """A link that vanishes is still held here, and has heard nothing, so it scores 0."""
         while self._open and now - self._open[0][0] >= HORIZON_S - 0.1:
             _, old_links, old_rows = self._open.popleft()
             if self.tap:
                 for link, row in zip(old_links, old_rows, strict=True):
                     self.tap(link, row, self.label(link))
-            pick = self._rng.randrange(len(old_links))
-            self._waiting.append([*old_rows[pick], self.label(old_links[pick])])
+            if self._rng.random() * fleet < SAMPLING_DRONES:
+                pick = self._rng.randrange(len(old_links))
+                self._waiting.append([*old_rows[pick], self.label(old_links[pick])])
         if not self._open or now - self._open[-1][0] >= SAMPLE_GAP_S:
             alive = [i for i, link in enumerate(links) if not link.gone]
             if alive:

@@ -10,11 +10,10 @@ from onboard.links.link import Link
 from onboard.links.own import Own
 from onboard.links.policy import Policy
 from onboard.routing import timers, wire
-from onboard.routing.table import Table
+from onboard.routing.probing import Prober
+from onboard.routing.table import COST_SCALE, Table
 from onboard.seal import SESSION_BYTES, Channel, Opened
 
-COST_SCALE = 1000  # a cost of 10 is 1% of delivery
-LEAST_FORECAST = 0.02  # a bad forecast makes a link dear, and never removes it
 SUSPECT_FORECAST = 0.2
 _BROADCAST, _UNICAST = 0, 1  # lanes
 
@@ -30,14 +29,15 @@ class Router:
         self.own = Own()
         self.links: dict[int, Link] = {}
         self.by_mac: dict[bytes, Link] = {}
-        self.table = Table(node, mesh.set_route, now)
+        self.table = policy.table = Table(node, mesh.set_route, now)
         self.counters: Counter[str] = Counter()
         self._mac, self._mesh, self._rng = mac, mesh, rng
         self._channel = Channel(key, node, rng.randbytes(SESSION_BYTES), now, timers.MAX_AGE_S)
+        self._prober = Prober(self.table, self._ask, self._on_no_answer)
         self._hellos = self._reported = 0
         self._slot = self._hello_at = self.deadline = now + rng.uniform(0, timers.HELLO_S)
         self._urgent_at = self._silence_at = math.inf
-        self._tokens = timers.URGENT_BURST
+        self._tokens, self._call_tokens = timers.URGENT_BURST, timers.CALL_BURST
         self._release_at, self._allowed_at = now + timers.HOLD_DOWN_S, now
 
     def _allow_for_leap(self, now: float) -> None:
@@ -64,7 +64,7 @@ class Router:
             link = None
         if isinstance(message, wire.Probe):
             if link and message.to == self.node:
-                self._on_probe(link, message.kind, sent_at, now)
+                self._on_probe(link, message.asks, sent_at, now)
             return
         hello, adverts, reports, requests, goodbye = message
         if link and goodbye:
@@ -86,14 +86,14 @@ class Router:
         self.table.learn(sender, adverts, now)
         for asked, destination, number, hops in requests:
             if asked == self.node:
-                self.table.answer(destination, number, hops, now)
+                self.table.answer(sender, destination, number, hops, now)
 
-    def _on_probe(self, link: Link, kind: int, sent_at: float, now: float) -> None:
+    def _on_probe(self, link: Link, asks: bool, sent_at: float, now: float) -> None:
         link.on_heard(sent_at)
-        if kind == wire.COUNT:
-            link.probes_heard = (link.probes_heard + 1) & 0xFF
-        elif kind == wire.ASK:
-            self._send(wire.Probe(link.node, wire.ANSWER), now, link.node)
+        if asks:
+            self._send(wire.Probe(link.node, asks=False), now, link.node)
+        else:
+            link.on_answer()
 
     def _remove(self, link: Link, reason: str, now: float) -> None:
         link.gone, link.heard = True, 0
@@ -114,7 +114,7 @@ class Router:
         if tick:
             self._score(now)
             self._send_hello(now)
-            self._probe(now)
+            self._silence_at = min(self._silence_at, self._prober.sample(self.links.values(), now))
         elif now >= self._urgent_at:
             self._tokens -= 1
             self.counters["urgent_beacons"] += 1
@@ -122,42 +122,49 @@ class Router:
         self._schedule(now)
         return tick
 
+    def _call(self, now: float) -> None:
+        while self.table.calls and self._call_tokens >= 1:
+            neighbour, adverts, requests = self.table.take_call(now)
+            if neighbour in self.links:
+                self._call_tokens -= 1
+                self.counters["calls"] += 1
+                self._send(wire.Beacon(adverts=adverts, requests=requests), now, neighbour)
+
     def _schedule(self, now: float) -> None:
-        if (self.table.urgent or self._channel.owed) and self._urgent_at == math.inf and self._tokens >= 1:
+        if self.table.calls:
+            self._call(now)
+        table, spare = self.table, self._tokens >= 1 + timers.URGENT_RESERVE
+        wanted = (table.urgent and self._tokens >= 1) or (spare and (table.news or self._channel.hurried))
+        if wanted and self._urgent_at == math.inf:
             self._urgent_at = now + self._rng.uniform(*timers.URGENT_DELAY_S)
         self.deadline = min(self._hello_at, self._urgent_at, self._silence_at, self._release_at)
 
     def _watch_silence(self, now: float) -> None:
         """A silent neighbour is asked if it is there, then made dear, then dropped, each at its exact time."""
-        self._silence_at, in_use, costs = math.inf, self.table.next_hops_in_use(), self.table.costs
+        soonest = math.inf
         for link in list(self.links.values()):
-            silent_s, due_s = now - link.heard_at + 1e-6, timers.LINK_TIMEOUT_S
-            if silent_s >= timers.LINK_MEMORY_S:
+            if now + 1e-6 < (due := link.heard_at + timers.LINK_TIMEOUT_S):
+                soonest = min(soonest, due)
+            elif now - link.heard_at >= timers.LINK_MEMORY_S:
                 self._remove(link, "link lost", now)
-            elif silent_s >= timers.LINK_TIMEOUT_S and not link.gone:
+            elif not link.gone:
                 link.gone = True
                 self.table.forget(link.node, "link lost", now)
-            if link.gone:
-                continue
-            if link.node in in_use:
-                if silent_s < timers.ASK_S:
-                    due_s = timers.ASK_S
-                elif not link.asked:
-                    link.asked, due_s = True, timers.SUSPECT_S
-                    self._send(wire.Probe(link.node, wire.ASK), now, link.node)
-                elif silent_s < timers.SUSPECT_S:
-                    due_s = timers.SUSPECT_S
-                elif link.forecast > SUSPECT_FORECAST and link.node in costs:
-                    link.forecast = SUSPECT_FORECAST
-                    self.table.set_costs(costs := costs | {link.node: self._cost(link)}, now)
-            self._silence_at = min(self._silence_at, max(link.heard_at + due_s, now + 0.01))
+        self._silence_at = max(min(soonest, self._prober.watch(self.links.values(), now)), now + 0.01)
 
-    def _cost(self, link: Link) -> int:
-        sls = max(self.policy.sls(link.forecast), LEAST_FORECAST)
-        return round(self.policy.hop_cost * link.airtime - COST_SCALE * math.log(sls))
+    def _ask(self, link: Link, now: float) -> None:
+        self.counters["probes"] += 1
+        self._send(wire.Probe(link.node, asks=True), now, link.node)
+
+    def _on_no_answer(self, link: Link, now: float) -> None:
+        self.counters["probes_unanswered"] += 1
+        if link.forecast > SUSPECT_FORECAST and link.node in self.table.costs:
+            link.forecast = SUSPECT_FORECAST
+            self.table.set_costs(self.table.costs | self.policy.costs([link], self.own), now)
 
     def _score(self, now: float) -> None:
         self.own.tick(now)
+        self.own.fleet = len(self.table.routes)
         links = list(self.links.values())
         for link in links:
             link.tick(now)
@@ -165,13 +172,15 @@ class Router:
             if not 0 <= forecast <= 1.001:
                 self.counters["bad_forecasts"] += 1
                 forecast = link.delivery()
-            link.forecast = min(forecast, SUSPECT_FORECAST if now - link.heard_at > timers.SUSPECT_S else 1.0)
-        self.table.set_costs({link.node: self._cost(link) for link in links if link.up(now)}, now)
+            suspect = link.doubt or now - link.heard_at > timers.SUSPECT_S
+            link.forecast = min(forecast, SUSPECT_FORECAST if suspect else 1.0)
+        self.table.set_costs(self.policy.costs([link for link in links if link.up(now)], self.own), now)
 
     def _send_hello(self, now: float) -> None:
         self._slot = max(self._slot + timers.HELLO_S, now + timers.HELLO_S / 2)
         self._hello_at = self._slot + self._rng.uniform(0, timers.HELLO_JITTER_S)
         self._tokens = min(self._tokens + timers.URGENT_PER_S * timers.HELLO_S, timers.URGENT_BURST)
+        self._call_tokens = min(self._call_tokens + timers.CALLS_PER_S * timers.HELLO_S, timers.CALL_BURST)
         self._hellos += 1
         links = list(self.links.values())
         if len(links) > timers.REPORTS_PER_HELLO:
@@ -185,22 +194,7 @@ class Router:
     def _broadcast(self, hello: wire.Hello | None, reports: list[wire.Report], now: float) -> None:
         adverts = self.table.take_adverts(now, regular=hello is not None)
         self._urgent_at = math.inf
-        self._send(wire.Beacon(hello, adverts, reports, self.table.take_requests()), now)
-
-    def _probe(self, now: float) -> None:
-        """Beacons can pass where data fails. Try the next hops in use, and links that failed but look sound."""
-        in_use, costs = self.table.next_hops_in_use(), self.table.costs
-        due = [
-            link
-            for link in self.links.values()
-            if (link.unicast < 0.9 and link.heard.bit_count() > 12)
-            or (link.node in in_use and now - link.unicast_at > timers.PROBE_GAP_S)
-            if link.node in costs and not link.probing
-        ]
-        if due:
-            link = min(due, key=lambda link: link.unicast_at)
-            link.probing, link.unicast_at = True, now
-            self._send(wire.Probe(link.node, wire.COUNT), now, link.node)
+        self._send(wire.Beacon(hello, adverts, reports), now)
 
     def goodbye(self, now: float) -> None:
         for _ in range(3):  # broadcasts are not retried

@@ -9,13 +9,16 @@ Distances therefore improve strictly along every chain of next hops, and no chai
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from onboard.host import STATION
 from onboard.routing import timers
 from onboard.routing.wire import INFINITY, Advert, Request
 
+COST_SCALE = 1000  # a cost of 10 is 1% of delivery
 SWITCH_MARGIN = 3  # a path must be this much cheaper, and SWITCH_SHARE of the cost, before traffic moves
-SWITCH_SHARE = 0.1
+SWITCH_SHARE = 0.05
+WORTH_ASKING = 150  # for a smaller gain, the number comes soon enough by itself
 LARGE_CHANGE = 40  # about 4% of delivery: worth an urgent beacon when it is also half of the metric
 
 
@@ -47,8 +50,16 @@ class Route:
     finite_at: float = 0.0  # when we last advertised a way there, by `Table._talked_s`
     advertised: int = INFINITY
     waiting: bool = False  # a cheaper offer is not feasible yet
-    asked: int | None = None  # a number that a neighbour waits for
+    asked: int | None = None  # a number that neighbours wait for
+    askers: tuple[int, ...] = ()
     requested_at: float = -timers.REQUEST_GAP_S
+
+
+class Call(NamedTuple):
+    """What one neighbour must hear at once, by unicast. Both are keyed by destination."""
+
+    answers: dict[int, None]
+    requests: dict[int, Request]
 
 
 def feasible(route: Route, number: int, metric: int) -> bool:
@@ -63,9 +74,11 @@ class Table:
         self.number = 0
         self.routes: dict[int, Route] = {}
         self.costs: dict[int, int] = {}  # of the links that are up
-        self.carried: set[int] = set()  # destinations of the traffic that we send or forward
+        self.carried: dict[int, float] = {}  # bytes a second that we send or forward, by destination
         self.relay = True
-        self.urgent = False
+        self.urgent = False  # traffic waits for what we have to say
+        self.news = False  # an idle route has gone
+        self.calls: dict[int, Call] = {}  # by neighbour
         self.steered: dict[int, set[int]] = {}  # destination: other next hops in use, to keep feasible if we can
         self.on_tighten: Callable[[float], None] = lambda now: None  # a spare may have turned infeasible
         self._install = install
@@ -75,13 +88,12 @@ class Table:
         self._offer_timeout_s = timers.MIN_OFFER_TIMEOUT_S
         self._changed: dict[int, Route] = {}  # these go out first
         self._rotation: deque[Route] = deque()
-        self._requests: dict[int, Request] = {}
 
     def set_costs(self, costs: dict[int, int], now: float) -> None:
         """Take new link costs, and choose again where it matters. Idle routes wait for their turn."""
         old, self.costs = self.costs, costs
         worse = {n for n, was in old.items() if costs.get(n, INFINITY) - was > max(LARGE_CHANGE, was // 2)}
-        due = self.carried | {STATION} | (costs.keys() - old.keys())
+        due = self.carried.keys() | {STATION} | (costs.keys() - old.keys())
         if worse:
             due.update(r.destination for r in self.routes.values() if r.via in worse)
         for destination in due:
@@ -90,13 +102,19 @@ class Table:
 
     def forget(self, neighbour: int, reason: str, now: float) -> None:
         self.costs.pop(neighbour, None)
+        self.calls.pop(neighbour, None)
         for route in self.routes.values():
             if route.offers.pop(neighbour, None) and route.via == neighbour:
                 self._select(route, now, reason)
         self.on_tighten(now)
 
-    def next_hops_in_use(self) -> set[int | None]:
-        return {route.via for destination in self.carried if (route := self.routes.get(destination))}
+    def next_hop_loads(self) -> dict[int, float]:
+        """Bytes a second, for each next hop in use."""
+        loads: dict[int, float] = {}
+        for destination, rate in self.carried.items():
+            if (route := self.routes.get(destination)) and route.via is not None:
+                loads[route.via] = loads.get(route.via, 0.0) + rate
+        return loads
 
     def spares(self, destination: int, now: float) -> dict[int, int]:
         """Every next hop that cannot make a loop, with its metric. True until `on_tighten` is next called."""
@@ -133,13 +151,13 @@ class Table:
             elif (route.via is None or route.waiting) and metric + cost < route.metric:
                 self._select(route, now)
 
-    def answer(self, destination: int, number: int, hops: int, now: float) -> None:
+    def answer(self, asker: int, destination: int, number: int, hops: int, now: float) -> None:
         """A neighbour needs this sequence number: advertise it, or ask our own next hop for it."""
         if destination == self.node:
             self._reach(number)
-            self.urgent = True
+            self._call(asker).answers[destination] = None
         elif (route := self.routes.get(destination)) and route.via is not None:
-            route.asked = number
+            route.asked, route.askers = number, (*{*route.askers, asker},)
             self._select(route, now)
             if route.via is not None and hops > 1 and newer(number, route.offers[route.via][0]):
                 self._request(route, route.via, number, hops - 1, now)
@@ -152,8 +170,10 @@ class Table:
     def _request(self, route: Route, neighbour: int, number: int, hops: int, now: float) -> None:
         if now - route.requested_at >= timers.REQUEST_GAP_S:
             route.requested_at = now
-            self._requests[route.destination] = (neighbour, route.destination, number, hops)
-            self.urgent = True
+            self._call(neighbour).requests[route.destination] = (neighbour, route.destination, number, hops)
+
+    def _call(self, neighbour: int) -> Call:
+        return self.calls.setdefault(neighbour, Call({}, {}))
 
     def _select(self, route: Route, now: float, lost: str = "next hop has no route") -> None:
         """Keeping a next hop is always safe, and so is going straight to the destination."""
@@ -184,16 +204,24 @@ class Table:
         if blocked is not None and route.best and route.waiting:
             # An idle route asks too if it lags by more than slow news explains: its destination has restarted.
             lag = (route.best[0] - route.offers[blocked][0]) & 0xFFFF
-            if (in_use and least - wanted > LARGE_CHANGE) or lag * timers.HELLO_S > self._offer_timeout_s:
+            if (in_use and least - wanted > WORTH_ASKING) or lag * timers.HELLO_S > self._offer_timeout_s:
                 self._request(route, blocked, after(route.best[0]), timers.REQUEST_HOPS, now)
         if route.asked is not None and choice is not None and not newer(route.asked, route.offers[choice][0]):
-            self._changed[destination], self.urgent = route, True
-        elif self.relay and abs(least - route.advertised) > max(LARGE_CHANGE, min(least, route.advertised) // 2):
             self._changed[destination] = route
-            self.urgent |= least == INFINITY or (in_use and (least > route.advertised or route.advertised == INFINITY))
+            for asker in route.askers:
+                self._call(asker).answers[destination] = None
+            route.askers = ()
+        if self.relay and abs(least - route.advertised) > max(LARGE_CHANGE, min(least, route.advertised) // 2):
+            self._changed[destination] = route
+            self.urgent |= in_use and (least > route.advertised or route.advertised == INFINITY)
+            self.news |= least == INFINITY
 
-    def take_requests(self) -> list[Request]:
-        return [self._requests.pop(d) for d in list(self._requests)[: timers.REQUESTS_PER_BEACON]]
+    def take_call(self, now: float) -> tuple[int, list[Advert], list[Request]]:
+        """The oldest call: to whom, our answers and our requests."""
+        neighbour = next(iter(self.calls))
+        answers, requests = self.calls.pop(neighbour)
+        adverts = self._adverts_of(list(answers)[: timers.ADVERTS_PER_BEACON], now)
+        return neighbour, adverts, list(requests.values())[: timers.REQUESTS_PER_BEACON]
 
     def take_adverts(self, now: float, *, regular: bool) -> list[Advert]:
         """What the next beacon says: ourselves, then changes, the station, traffic, and the rest in rotation."""
@@ -205,12 +233,18 @@ class Table:
             first = dict.fromkeys(d for d in (STATION, *chosen, *self.carried) if d in self.routes)
             chosen = list(first)[: room * 2 // 3]
             chosen += self._rotate(room - len(chosen), set(chosen), now)
-        adverts = [(self.node, self.number, 0)]
         for destination in chosen[:room]:
             self._changed.pop(destination, None)
-            if advert := self._advertise(self.routes[destination]):
+        self.urgent = self.news = False
+        return self._adverts_of([self.node, *chosen[:room]], now)
+
+    def _adverts_of(self, destinations: list[int], now: float) -> list[Advert]:
+        adverts: list[Advert] = []
+        for destination in destinations:
+            if destination == self.node:
+                adverts.append((destination, self.number, 0))
+            elif (route := self.routes.get(destination)) and (advert := self._advertise(route)):
                 adverts.append(advert)
-        self.urgent = False
         self.on_tighten(now)
         return adverts
 

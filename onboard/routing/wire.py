@@ -12,7 +12,7 @@ INFINITY = 0xFFFF
 NO_LEVEL = 127
 
 Advert = tuple[int, int, int]  # destination, sequence number, metric
-Report = tuple[int, int, int, int]  # neighbour, which of its last 8 hellos we heard, their dBm, its probes heard
+Report = tuple[int, int, int]  # neighbour, which of its last 8 hellos we heard, their dBm
 Request = tuple[int, int, int, int]  # the neighbour asked, destination, least sequence number, hops left
 
 _HELLO, _MOTION, _GOODBYE, _PROBE = 1, 2, 4, 8
@@ -20,8 +20,8 @@ _NO_BATTERY = 255
 _COUNTS = struct.Struct("!BBBB")  # flags and the length of the extra, adverts, reports, requests
 _HELLO_FIELDS = struct.Struct("!B6sBB")  # number, MAC, load, battery in percent
 _MOTION_FIELDS = struct.Struct("!iih6b")  # degrees x 1e7, metres, velocity and course in 0.5 m/s
-_ADVERT, _REPORT, _REQUEST = struct.Struct("!HHH"), struct.Struct("!HBbB"), struct.Struct("!HHHB")
-_PROBE_FIELDS = struct.Struct("!BHB")
+_ADVERT, _REPORT, _REQUEST = struct.Struct("!HHH"), struct.Struct("!HBb"), struct.Struct("!HHHB")
+_PROBE_FIELDS = struct.Struct("!BH?")
 
 
 class Motion(NamedTuple):
@@ -40,7 +40,7 @@ class Hello(NamedTuple):
 
 
 class Beacon(NamedTuple):
-    """A broadcast. Regular ones hold a hello; urgent ones only what changed."""
+    """A regular one holds a hello, and an urgent one what changed. A call, sent by unicast, requests and answers."""
 
     hello: Hello | None = None
     adverts: Sequence[Advert] = ()
@@ -50,13 +50,10 @@ class Beacon(NamedTuple):
 
 
 class Probe(NamedTuple):
-    """A unicast, which also shows that its sender is alive."""
+    """A unicast that asks a neighbour if it is there, or the answer."""
 
     to: int
-    kind: int  # one of the three below
-
-
-COUNT, ASK, ANSWER = range(3)  # the receiver counts it in its next report, answers it, or does neither
+    asks: bool
 
 
 def encode(message: Beacon | Probe) -> bytes:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from onboard.host import STATION
-from onboard.reconnect import BRIEF_OUTAGE_S, LONG_OUTAGE_S, MAX_STALL_S, SETTLED_S, STALE_S, Backoff
+from onboard.reconnect import BRIEF_OUTAGE_S, LONG_OUTAGE_S, SETTLED_S, STALE_S, Backoff
 from sitl.sim.clock import Clock
 from sitl.sim.network import Network, Packet
 
@@ -16,7 +16,7 @@ TCP_HEADERS = 66  # bytes of Ethernet, IPv4 and TCP with timestamps
 SEGMENT_BYTES = 1448
 MESSAGE_OVERHEAD = 27  # a TLS 1.3 record (22 bytes) and MQTT's fixed header and topic length (5)
 HANDSHAKE_BYTES = (0, 0, 300, 1200, 800, 600, 120, 60)  # up and down in turn: TCP, TLS twice, CONNECT and SUBSCRIBE
-FIRST_RETRY_S = 0.2  # Linux's least retransmission timeout; it doubles with each try
+LEAST_MARGIN_S = 0.2  # by which Linux's retransmission timeout exceeds the round trip; it doubles with each try
 SYN_RETRY_S = 1.0  # the timeout until a round trip has been measured
 QUEUE_MESSAGES = 64
 
@@ -85,10 +85,12 @@ class Broker:
 class _Pipe:
     """One direction of a TCP connection."""
 
-    def __init__(self, broker: Broker, source: int, sink: int, on_stall: Callable[[], None]) -> None:
+    def __init__(self, broker: Broker, source: int, sink: int, backoff: Backoff, on_stall: Callable[[], None]) -> None:
         self.closed = False
         self._clock, self._network, self._on_stall = broker.clock, broker.network, on_stall
-        self._source, self._sink = source, sink
+        self._source, self._sink, self._backoff = source, sink, backoff
+        self._trip_s: float | None = None  # the smoothed round trip, as in RFC 6298
+        self._variation_s = 0.0
         self._messages: deque[tuple[int, Callable[[], None]]] = deque()  # bytes left, and what their arrival does
         self._acknowledged = self._received = 0  # segments
 
@@ -101,26 +103,33 @@ class _Pipe:
     def _try(self, segment: int, tries: int) -> None:
         if self.closed or segment != self._acknowledged:
             return
-        wait_s = (FIRST_RETRY_S if segment else SYN_RETRY_S) * 2**tries
-        if wait_s > MAX_STALL_S:
+        wait_s = SYN_RETRY_S if self._trip_s is None else self._trip_s + max(4 * self._variation_s, LEAST_MARGIN_S)
+        wait_s *= 2**tries
+        if tries and wait_s > self._backoff.max_stall_s():
             self._on_stall()
             return
         self._clock.after(wait_s, self._try, segment, tries + 1)
-        self._send(self._source, self._sink, min(self._messages[0][0], SEGMENT_BYTES), self._on_segment, segment)
+        size = min(self._messages[0][0], SEGMENT_BYTES)
+        self._send(self._source, self._sink, size, self._on_segment, segment, self._clock.now)
 
-    def _on_segment(self, segment: int) -> None:
+    def _on_segment(self, segment: int, sent_at: float) -> None:
         if self.closed:
             return
-        self._send(self._sink, self._source, 0, self._on_ack, segment)
+        self._send(self._sink, self._source, 0, self._on_ack, segment, sent_at)
         if segment == self._received:
             self._received += 1
             left, on_arrival = self._messages[0]
             if left <= SEGMENT_BYTES:
                 on_arrival()
 
-    def _on_ack(self, segment: int) -> None:
+    def _on_ack(self, segment: int, sent_at: float) -> None:
         if segment != self._acknowledged:
             return
+        trip_s = self._clock.now - sent_at
+        if self._trip_s is None:
+            self._trip_s, self._variation_s = trip_s, trip_s / 2
+        self._variation_s += (abs(trip_s - self._trip_s) - self._variation_s) / 4
+        self._trip_s += (trip_s - self._trip_s) / 8
         self._acknowledged += 1
         left, on_arrival = self._messages.popleft()
         if left > SEGMENT_BYTES:
@@ -128,8 +137,8 @@ class _Pipe:
         if self._messages:
             self._try(self._acknowledged, 0)
 
-    def _send(self, source: int, sink: int, size: int, on_arrival: Callable[[int], None], segment: int) -> None:
-        packet = Packet((source, sink, 0), TCP_HEADERS + size, on_arrival, (segment,), overhead=True)
+    def _send(self, source: int, sink: int, size: int, on_arrival: Callable[..., None], *arguments: float) -> None:
+        packet = Packet((source, sink, 0), TCP_HEADERS + size, on_arrival, arguments, overhead=True)
         self._network.forward(self._network.radio_of[source], packet)
 
 
@@ -163,7 +172,7 @@ class MeshClient(Client):
             return
         outage_s, self._lost_at = 0.0 if self._lost_at is None else now - self._lost_at, None
         if self._due is None:
-            self._plan(self._backoff.before_first())
+            self._plan(0.0)
         elif outage_s > BRIEF_OUTAGE_S and (not self._pipes or outage_s > LONG_OUTAGE_S):
             self._hang_up()
             self._backoff.reset()
@@ -191,10 +200,14 @@ class MeshClient(Client):
         self._clock.at(self._due, self._connect, self._due)
 
     def _connect(self, planned_for: float) -> None:
-        if planned_for == self._due and self._lost_at is None and not self._pipes and not self._closed:
+        if planned_for != self._due or self._lost_at is not None or self._pipes or self._closed:
+            return
+        if (turn := planned_for + self._backoff.turn_s()) > self._clock.now:
+            self._clock.at(turn, self._connect, planned_for)
+        else:
             self._began = self._clock.now
             ways = (self._node, STATION), (STATION, self._node)
-            self._pipes = tuple(_Pipe(self._broker, source, sink, self._on_stall) for source, sink in ways)
+            self._pipes = tuple(_Pipe(self._broker, *way, self._backoff, self._on_stall) for way in ways)
             self._shake_hands(0)
 
     def _shake_hands(self, step: int) -> None:

@@ -93,3 +93,17 @@ def test_failing_handshakes_grow_rare_and_a_new_route_is_tried_at_once():
     chain.drone.set_reachable(True)
     chain.wait(1)
     assert chain.drone.connected
+
+
+def test_a_large_fleet_spreads_its_logins_although_it_was_small_at_the_first_route():
+    chain, fleet = Chain(), [10]
+    backoff = Backoff(Random(2), lambda: fleet[0])
+    drone = MeshClient(chain.broker, [], print, 2, backoff)
+    drone.open()
+    chain.wait(0.2)
+    fleet[0] = 100
+    assert 40 < backoff.turn_s() < 50
+    chain.wait(40)
+    assert chain.overhead() == 0
+    chain.wait(11)
+    assert drone.connected

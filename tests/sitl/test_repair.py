@@ -35,6 +35,15 @@ def test_traffic_leaves_a_dead_relay_within_a_second_and_a_half(seed, router):
     assert relays(simulator) == RELAYS - {dead}
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_telemetry_leaves_a_link_that_is_suddenly_blocked_after_one_missed_hello(seed):
+    simulator = diamond(seed, "hedgehop")
+    hidden = simulator.tables[FAR][STATION]
+    simulator.world.cut[FAR, hidden] = simulator.world.cut[hidden, FAR] = True
+    simulator.run_until(simulator.clock.now + 0.7)  # the cut begins with the world's next step
+    assert simulator.tables[FAR][STATION] in RELAYS - {hidden}
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_traffic_leaves_a_relay_that_is_heard_but_cannot_hear(seed):
     simulator = diamond(seed, "hedgehop")

@@ -1,3 +1,4 @@
+import math
 import shutil
 from random import Random
 
@@ -9,6 +10,8 @@ from onboard.links.features import FEATURES
 from onboard.links.learned import Learned
 from onboard.links.link import Link
 from onboard.links.own import Own
+from onboard.links.policy import Policy
+from onboard.links.propagation import DB_PER_DECADE
 from onboard.motion import Fix, Place
 from onboard.routing.timers import HELLO_S
 from onboard.routing.wire import Hello, Motion
@@ -25,7 +28,7 @@ def fly(policy, dbm, velocity=0.0, silent_after=99.0, seconds=6):
         if now <= silent_after:
             motion = Motion(HOME.moved(300 + velocity * (now - seconds), 0, 0), (velocity, 0, 0), (velocity, 0, 0))
             link.on_hello(hello._replace(number=number, motion=motion), now)
-            link.on_report((1, 0xFF, dbm, 0), now)
+            link.on_report((1, 0xFF, dbm), now)
             link.level_sum, link.level_count = dbm, 1
         own.tick(now)
         link.tick(now)
@@ -70,3 +73,26 @@ def test_a_damaged_model_is_named(tmp_path, name, content, cause):
 def test_a_model_for_other_features_is_refused():
     with pytest.raises(UserError, match="another version"):
         read_model(None, "hedgehop", FEATURES[::-1])
+
+
+@pytest.mark.parametrize("db_per_decade", [20, 40])
+def test_the_slope_of_level_with_distance_is_learned_in_flight(db_per_decade):
+    policy, rng = Policy(Random(1)), Random(2)
+    own, hello = Own(Fix(HOME, (0.0, 0.0, 0.0), float("inf"))), Hello(0, bytes(6), 0.0, None, None)
+    link = Link(2, b"", bytes(6), hello, 0.0, 0.0)
+    for number in range(1, 1000):
+        now = number * HELLO_S
+        metres, speed = 160 + 120 * math.sin(now / 5), (24 * math.cos(now / 5), 0, 0)
+        link.on_hello(hello._replace(number=number & 0xFF, motion=Motion(HOME.moved(metres, 0, 0), speed, speed)), now)
+        link.level_sum, link.level_count = rng.gauss(20 - db_per_decade * math.log10(metres), 2), 1
+        own.tick(now)
+        link.tick(now)
+        policy.forecast([link], own, now)
+    assert policy.features.radio.path.value * DB_PER_DECADE == pytest.approx(db_per_decade, abs=2)
+
+
+def test_a_large_fleet_prefers_a_fast_link_with_collisions_to_a_slow_clean_one():
+    fast, slow = (Link(node, b"", bytes(6), None, 0.0, 0.0, level=-70.0) for node in (1, 2))
+    fast.forecast, slow.forecast, slow.airtime = 0.97, 0.999, 4.0
+    few, many = (learned().costs([fast, slow], Own(fleet=fleet)) for fleet in (12, 100))
+    assert few[1] > few[2] and many[1] < many[2]

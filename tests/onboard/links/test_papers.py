@@ -80,7 +80,9 @@ def test_batman_counts_64_messages_across_the_wrap_and_a_hop_keeps_78_percent():
     links[0].heard_there = 0
     assert [tick(policy, links)[0] for _ in range(34)][-1] == pytest.approx(0.5, abs=0.01)
     assert quality(policy.hop_cost) == pytest.approx(0.78, abs=0.002)
-    assert policy.sls(0.5) == with_model(batman.BatmanLstm(Random(1))).sls(0.5) == 0.5
+    links[0].forecast = 0.5
+    for each in policy, with_model(batman.BatmanLstm(Random(1))):
+        assert quality(each.costs(links, Own(fleet=100))[1]) == pytest.approx(0.39, abs=0.002)
 
 
 def test_the_lstm_leaves_a_falling_route_while_it_is_still_the_best():

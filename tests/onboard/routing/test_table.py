@@ -42,7 +42,7 @@ def test_a_fading_link_is_left_once_the_longer_path_has_a_fresh_number(table):
     table.learn(RELAY, [(STATION, 100, 10)], NOW)
     table.set_costs({STATION: 300, RELAY: 10}, NOW)
     assert table.routes[STATION].via == STATION
-    assert table.urgent and table.take_requests() == [(RELAY, STATION, 101, timers.REQUEST_HOPS)]
+    assert table.urgent and table.take_call(NOW) == (RELAY, [], [(RELAY, STATION, 101, timers.REQUEST_HOPS)])
     table.learn(STATION, [(STATION, 101, 0)], NOW)
     assert (STATION, 100, 300) in table.take_adverts(NOW, regular=True)  # our number waits
     table.learn(RELAY, [(STATION, 101, 10)], NOW)
@@ -57,8 +57,15 @@ def test_a_lost_route_is_retracted_at_once_and_not_taken_back_from_a_dependant(t
 
 
 def test_a_restarted_node_goes_on_from_the_number_that_others_remember(table):
-    table.answer(1, 20_000, 5, NOW)
-    assert table.take_adverts(NOW, regular=False)[0] == (1, 20_000, 0)
+    table.answer(RELAY, 1, 20_000, 5, NOW)
+    assert table.take_call(NOW) == (RELAY, [(1, 20_000, 0)], [])
+
+
+def test_a_request_is_passed_on_and_its_answer_goes_back_to_the_asker(table):
+    table.answer(RELAY, STATION, 101, 5, NOW)
+    assert table.take_call(NOW) == (STATION, [], [(STATION, STATION, 101, 4)]) and not table.calls
+    table.learn(STATION, [(STATION, 101, 0)], NOW)
+    assert table.take_call(NOW) == (RELAY, [(STATION, 101, 10)], []) and not table.calls
 
 
 def test_only_direct_routes_are_taken_just_after_a_start():
@@ -71,7 +78,7 @@ def test_only_direct_routes_are_taken_just_after_a_start():
 
 def test_beacons_keep_to_their_budget_with_the_station_and_traffic_in_every_one(table):
     table.learn(RELAY, [(destination, 1, 10) for destination in range(3, 103)], NOW)
-    table.carried = {50}
+    table.carried = {50: 100.0}
     for _ in range(12):  # the new routes go out
         table.take_adverts(NOW, regular=True)
     beacons = [{advert[0] for advert in table.take_adverts(NOW, regular=True)} for _ in range(10)]

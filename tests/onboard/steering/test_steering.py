@@ -42,9 +42,9 @@ def steered(simulator):
 def test_a_heavy_flow_takes_the_quicker_way_while_the_rest_follow_mls():
     delays = {}
     for steering in (False, True):
-        simulator = quiet(warmup=7, seconds=2)
+        simulator = quiet(warmup=8, seconds=2)
         announce(simulator, (1, 2), steering=steering)
-        simulator.run_until(9)
+        simulator.run_until(10)
         assert simulator.network.steered == ({VIDEO: {2: 1}} if steering else {})
         assert simulator.tables[2][STATION] == STATION
         delays[steering] = simulator.run()["delay_p95_ms"]
