@@ -23,6 +23,7 @@ from onboard.host import Flow
 from onboard.links.learned import Learned
 from onboard.links.policy import Policy
 from onboard.links.sampler import SAMPLE_GAP_S
+from onboard.reconnect import SPREAD_S
 from onboard.routing.router import Router
 from onboard.routing.table import Table
 from onboard.routing.wire import INFINITY, Advert
@@ -35,7 +36,7 @@ from sitl.testbed.machine import INTERFACE
 GROUP = 15  # with itself, what one beacon has room for
 CHANGE_S = 2.0
 STEP_S = 0.02
-HASTE = 5  # real drones spread their logins over this many times as long
+LOGIN_S = 20.0  # real drones spread their logins over up to two minutes
 
 
 class Group(Table):
@@ -44,7 +45,7 @@ class Group(Table):
         self._nodes, self._cut_off = range(node, min(node + GROUP, last + 1)), cut_off
 
     def take_adverts(self, now: float, *, regular: bool) -> list[Advert]:
-        self.number, self.urgent = (self.number + 1) & 0xFFFF, False
+        self.number, self.urgent, self.news = (self.number + 1) & 0xFFFF, False, False
         return [(n, self.number, INFINITY if n in self._cut_off else 20 * (n != self.node)) for n in self._nodes]
 
 
@@ -69,7 +70,7 @@ class Crowd:
                 *where,
                 str(node),
                 [topics.to(node, "#"), f"{topics.TO_ALL}#"],
-                machines=lambda: drones // HASTE,
+                machines=lambda: min(drones, round((LOGIN_S / SPREAD_S) ** 0.5)),
             )
             for node in range(1, drones + 1)
         }

@@ -186,7 +186,7 @@ def beacon(router, _):
     return feed, [
         *samples,
         wire.encode(wire.Beacon(requests=[(1, STATION, 9, 3)])),
-        wire.encode(wire.Probe(1, wire.ASK)),
+        wire.encode(wire.Probe(1, asks=True)),
     ]
 
 
