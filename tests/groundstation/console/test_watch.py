@@ -165,3 +165,10 @@ def test_no_report_breaks_the_picture(field):
         checks.run_checks(field.desk, field.now)
 
     check()
+
+
+def test_a_few_dead_links_at_a_strong_level_do_not_move_the_edge():
+    radio = Radio()
+    radio.level.add([-77] * 158, [0.98] * 150 + [0.2] * 8)
+    radio.fit()
+    assert radio.level.db == pytest.approx(-90, abs=1)
