@@ -95,9 +95,9 @@ def test_a_named_operator_gets_mavlink_and_video_and_a_stranger_is_ignored(bed):
         with udp(bed.machines[1], OPERATOR, 0) as lookalike:
             for _ in range(3):
                 lookalike.sendto(land, (STATION, 14549))
-        bed.wait_for(lambda: f"ignoring MAVLink from {OPERATOR}" in bed.processes[0].log.read_text(), "a refusal", 10)
         for _ in range(3):
             stranger.sendto(land, (OPERATOR, 14549))
+        bed.wait_for(lambda: f"ignoring MAVLink from {STRANGER}" in bed.processes[0].log.read_text(), "a refusal", 10)
         acknowledged(bed, ground, 2, mavlink.MAV_CMD_DO_PAUSE_CONTINUE)
         assert mavlink.MAV_CMD_NAV_LAND not in [ack.command for _, ack in ground.messages(2, "COMMAND_ACK")]
     with udp(station, OPERATOR, 5600) as player, udp(bed.machines[3], "", 0) as camera:
