@@ -1,1 +1,1 @@
-"""The ground station: fleet keys, the broker, samples and model roll-out."""
+"""The ground station: fleet keys, the broker, learning and model roll-out, missions and the console."""

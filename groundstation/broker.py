@@ -1,6 +1,5 @@
-"""Mosquitto's settings, kept in step with the roster."""
+"""Mosquitto's settings and keys, and the command that runs it."""
 
-import logging
 import os
 import pwd
 import resource
@@ -8,7 +7,7 @@ import shutil
 import socket
 from pathlib import Path
 
-from groundstation.roster import CONSOLE, GROUND, ROSTER, Roster
+from groundstation.roster import CONSOLE, GROUND, Roster
 from onboard.drivers.child import Account, Child
 from onboard.errors import UserError
 from onboard.files import write_if_changed
@@ -59,8 +58,6 @@ topic read hedgehop/up/+/doctor
 topic write hedgehop/to/+/watch
 """
 
-log = logging.getLogger(__name__)
-
 
 class BrokerFiles:
     """The folder `state/broker`, which holds all that a Mosquitto needs to serve the fleet.
@@ -72,36 +69,19 @@ class BrokerFiles:
     def __init__(self, station: Path, host: str, port: int) -> None:
         self.folder = station / "state" / "broker"
         self.host, self.port = host, port
-        self._station = station
-        self._roster_seen = self._roster_stamp()
         self.folder.parent.mkdir(mode=0o700, exist_ok=True)
         self.folder.mkdir(exist_ok=True)
         self.folder.chmod(0o711)
         self.account = self._unprivileged_account()
         self._written: dict[str, bytes] = {}
-        self._write()
+        self.write(Roster.load(station))
 
-    def refresh(self) -> bool:
-        """Follow a change to the roster. True if the broker must restart to apply it."""
-        try:
-            if (stamp := self._roster_stamp()) == self._roster_seen:
-                return False
-            changed = self._write()
-        except (UserError, OSError) as error:
-            log.warning("the broker keeps its old list of revoked drones: %s", error)
-            return False
-        self._roster_seen = stamp
-        return changed
-
-    def _roster_stamp(self) -> tuple[int, int, int]:
-        facts = (self._station / ROSTER).stat()
-        return facts.st_ino, facts.st_size, facts.st_mtime_ns
-
-    def _write(self) -> bool:
+    def write(self, roster: Roster) -> bool:
+        """True if anything changed, which a running broker applies only by restarting."""
         settings = SETTINGS.format(host=self.host, port=self.port, connections=MAX_CONNECTIONS)
         if self.account is None:
             settings += "user root\n"  # stay whoever started us
-        files = Roster.load(self._station).broker_files(self.host)
+        files = roster.broker_files(self.host)
         files |= {"mosquitto.conf": settings.encode(), "acl": ACL.encode()}
         changed = {name: data for name, data in files.items() if self._written.get(name) != data}
         for name, data in changed.items():

@@ -120,7 +120,7 @@ def _simple_items(entries: list[Any]) -> Iterator[_PlanItem]:
     for raw in entries:
         entry = msgspec.convert(raw, _PlanItem)
         nested = msgspec.convert(entry.transects.get("Items", []), list[Any])
-        yield from _simple_items(nested) if nested else [entry]
+        yield from (msgspec.convert(each, _PlanItem) for each in nested) if nested else [entry]
 
 
 def _waypoints(text: str) -> Written:

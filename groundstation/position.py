@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from onboard.decoding import UNDECODABLE
+from onboard.errors import UserError
 from onboard.links.link import Link
 from onboard.links.own import FIX_TIMEOUT_S
 from onboard.motion import Fix, Place, Vector
@@ -31,6 +32,17 @@ log = logging.getLogger(__name__)
 
 def on_the_ground(place: Place) -> bool:
     return abs(place.lat) <= 90 and abs(place.lon) <= 180 and LOWEST_M <= place.alt <= HIGHEST_M
+
+
+def parse_place(text: str) -> Place:
+    """LAT,LON,ALT as a user types it."""
+    try:
+        lat, lon, alt = map(float, text.split(","))
+    except ValueError:
+        raise UserError(f"{text!r} is not a position: give three numbers, such as 47.39,8.54,490") from None
+    if not on_the_ground(place := Place(lat, lon, alt)):
+        raise UserError(f"{text!r} is not on the ground: give latitude, longitude, then metres")
+    return place
 
 
 class _Report(msgspec.Struct):

@@ -4,7 +4,9 @@ The roster is one file that only the station holds, so any change to the fleet i
 """
 
 import hmac
+import logging
 import secrets
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal
@@ -28,6 +30,8 @@ MAX_BYTES = 8 << 20  # with room for many revoked drones
 SECRET_BYTES = 32
 
 Secret = Annotated[bytes, msgspec.Meta(min_length=SECRET_BYTES, max_length=SECRET_BYTES)]
+
+log = logging.getLogger(__name__)
 
 
 class Member(msgspec.Struct, frozen=True):
@@ -140,3 +144,24 @@ class Roster(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True)
 
     def _derive(self, purpose: str) -> bytes:
         return hmac.digest(self.secret, purpose.encode(), "sha256")
+
+
+class RosterWatch:
+    """Hands `follow` the roster, and then each change to it. What fails is tried again, and logged once."""
+
+    def __init__(self, station: Path, follow: Callable[[Roster], None]) -> None:
+        self._station, self._follow = station, follow
+        self._seen: tuple[int, int, int] | None = None
+        self._failing = False
+
+    def poll(self) -> None:
+        try:
+            facts = (self._station / ROSTER).stat()
+            if self._seen != (stamp := (facts.st_ino, facts.st_size, facts.st_mtime_ns)):
+                self._follow(Roster.load(self._station))
+                self._seen = stamp
+            self._failing = False
+        except (UserError, OSError) as error:
+            if not self._failing:
+                log.warning("keeping the old list of revoked drones: %s", error)
+            self._failing = True

@@ -15,9 +15,7 @@ from onboard.links.experts import Floats
 from training import client, fedavg
 
 USUAL_TIMES = 3.0  # of the fleet's median
-SAMPLE_ERROR = (
-    0.25  # the offline model's mean squared error: about 0.05 on honest batches, though a small one can reach 0.18
-)
+SAMPLE_ERROR = 0.25  # the offline model's mean squared error: about 0.05 on honest batches, and 0.18 on a small one
 SAMPLE_SHARE = 2  # times the median drone's count
 
 JUDGING_SAMPLES = 512

@@ -24,7 +24,7 @@ HIDDEN = 16
 
 # FABD's state, a row for each learner: the task, its resources, its data, and the last selection.
 STATE = ("loss", "fleet", "untried", "delay", "rank", "answers", "path", "samples", "chosen", "rested")
-UNTRIED, DELAY, RESTED = (STATE.index(name) for name in ("untried", "delay", "rested"))
+DELAY, RESTED = STATE.index("delay"), STATE.index("rested")
 SHAPES = ((len(STATE), HIDDEN), (HIDDEN,), (2 * HIDDEN, HIDDEN), (HIDDEN,), (HIDDEN,), (1,))
 
 Chosen = NDArray[np.bool_]

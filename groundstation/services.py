@@ -1,22 +1,16 @@
-"""The ground services: a process of its own, so that training and disk writes never delay the station's routing.
-
-`hedgehop station` runs it as `python -m groundstation.services STATION_FOLDER CONFIG_AS_JSON`.
-"""
+"""The ground services: a process of its own, so that training and disk writes never delay the station's routing."""
 
 import contextlib
 import functools
-import logging
 import math
-import signal
-import sys
 import time
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
+from groundstation import children
+from groundstation.folders import radio_file
 from groundstation.requests import prepare
 from groundstation.roster import GROUND, Roster
 from groundstation.settings import Settings
@@ -26,7 +20,8 @@ from onboard.drivers import store as state
 from onboard.drivers.loop import Loop
 from onboard.drivers.mqtt import MqttClient
 from onboard.drivers.status import StatusSocket
-from onboard.errors import Rejected, UserError
+from onboard.errors import Rejected
+from onboard.files import read_text
 from onboard.reports import decode_samples, decode_status
 from onboard.topics import ALL_UP, sender
 
@@ -50,7 +45,8 @@ class Services:
         self._rejected: Counter[str] = Counter()
         requests = keep(closing(StatusSocket(folder, loop, PATIENCE_S)))
         self._state = keep(closing(state.Store(folder)))
-        self._store = keep(closing(Store(station, settings.store_mb << 20)))
+        radio = radio_file(station)
+        self._store = keep(closing(Store(station, settings.store_mb << 20, read_text(radio) if radio else None)))
         opened.callback(self._store.flush)
         host, port = config.broker_host, config.broker.port
         self._mqtt = MqttClient(folder, host, port, GROUND, [ALL_UP], loop.wake, capacity=INBOX_MESSAGES)
@@ -114,15 +110,5 @@ class Services:
             self._rejected[str(reason)] += 1
 
 
-def main(station: str, config: str) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C while torch loads must not print a traceback
-    logging.basicConfig(level=logging.INFO, format="%(levelname)s ground services: %(message)s")
-    try:
-        with contextlib.ExitStack() as opened:
-            Services(Path(station), msgspec.json.decode(config, type=Config), opened).run()
-    except UserError as error:
-        sys.exit(f"hedgehop: {error}")
-
-
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    children.main("ground services", Services)

@@ -1,24 +1,24 @@
 """The station's main process: a mesh agent that also keeps the broker and the ground services running."""
 
 import contextlib
+import functools
 import logging
-import sys
 import threading
 import time
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from groundstation.bridge import Switchboard
 from groundstation.broker import BrokerFiles, mosquitto
+from groundstation.children import child
 from groundstation.fleet import keys_in_use, stale_keys
+from groundstation.folders import disk_errors
 from groundstation.gps import Gps
 from groundstation.operators import GroundPort, VideoRelay
 from groundstation.position import Position
 from groundstation.requests import request
-from groundstation.roster import ROSTER, THE_STATION, Roster
-from groundstation.settings import Settings
+from groundstation.roster import THE_STATION, Roster, RosterWatch
+from groundstation.settings import BridgeSettings, Settings
 from onboard.agent import Agent
 from onboard.config import Config
 from onboard.drivers.child import Child
@@ -27,7 +27,6 @@ from onboard.motion import Place
 
 TEND_S = 0.5
 ASK_S = 1.0
-NICENESS = 10  # well below routing, but not starved on a busy laptop
 
 log = logging.getLogger(__name__)
 
@@ -56,65 +55,54 @@ class GroundStatus:
                 self._latest = time.monotonic(), status
 
 
-class DroneKeys:
-    """Keeps the agent's keys in step with the roster, so that a revoked drone is shut out at once."""
-
-    def __init__(self, station: Path, keys: dict[int, bytes]) -> None:
-        self._station, self._keys = station, keys
-        self._seen: tuple[int, int] | None = None
-
-    def refresh(self) -> None:
-        with contextlib.suppress(UserError, OSError):  # the broker's files report a damaged roster
-            facts = (self._station / ROSTER).stat()
-            if self._seen != (stamp := (facts.st_ino, facts.st_mtime_ns)):
-                roster, self._seen = Roster.load(self._station), stamp
-                self._keys.clear()
-                self._keys |= {node: roster.node_key(member) for node, member in roster.active.items()}
-
-
 def serve(folder: Path, config: Config, position: Place | None, gps: str | None = None) -> None:
     """Run until SIGTERM or SIGINT."""
-    roster = Roster.load(folder)
+    settings, roster = Settings.of(config), Roster.load(folder)
     with contextlib.ExitStack() as opened:
-        try:
+        with disk_errors():
             opened.enter_context(keys_in_use(folder))
             if stale := stale_keys(folder, roster, THE_STATION):
                 raise UserError(f"{min(stale)} does not match the roster: run `hedgehop fleet repair` on the fleet")
             files = BrokerFiles(folder, config.broker_host, config.broker.port)
-        except OSError as error:
-            where = error.filename or folder
-            raise UserError(f"cannot use {where} ({error.strerror}): check its owner and the disk") from error
         agent = opened.enter_context(Agent(folder, config, position))
-        keys = DroneKeys(folder, agent.drone_keys)
-        switchboard = _open_bridge(agent, config, opened)
+        switchboard = _open_bridge(agent, config, settings.bridge, opened)
         if position or gps:
             _follow_position(agent, gps, switchboard, opened)
         broker = None if config.broker.host else mosquitto(files)
         children = [broker] if broker else []
-        children.append(_process("ground services", "groundstation.services", folder, config))
-        if Settings.of(config).console.enabled:
-            children.append(_process("console", "groundstation.console.process", folder, config))
-        for child in children:
-            opened.callback(child.stop)
+        children.append(child("ground services", "groundstation.services", folder, config))
+        if settings.console.enabled:
+            children.append(child("console", "groundstation.console.process", folder, config))
+        for each in children:
+            opened.callback(each.stop)
+        watch = RosterWatch(folder, functools.partial(_admit, agent, files, broker))
 
         def tend() -> None:
-            keys.refresh()
-            if files.refresh():
-                log.info("the revoked drones changed: %s", "restarting the broker" if broker else "update your broker")
-                if broker:
-                    broker.restart()
-            for child in children:
-                child.tend(time.monotonic())
+            watch.poll()
+            for each in children:
+                each.tend(time.monotonic())
 
         tend()
         agent.every(TEND_S, tend)
-        agent.status_extras["services"] = lambda: [child.status() for child in children]
+        agent.status_extras["services"] = lambda: [each.status() for each in children]
         agent.status_extras["ground"] = opened.enter_context(contextlib.closing(GroundStatus(folder)))
         agent.run()
 
 
-def _open_bridge(agent: Agent, config: Config, opened: contextlib.ExitStack) -> Switchboard | None:
-    settings, loop = Settings.of(config).bridge, agent.loop
+def _admit(agent: Agent, files: BrokerFiles, broker: Child | None, roster: Roster) -> None:
+    """Lets in the roster's active drones and no others: at the agent first, since that needs no disk."""
+    agent.drone_keys.clear()
+    agent.drone_keys |= {node: roster.node_key(member) for node, member in roster.active.items()}
+    if files.write(roster):
+        log.info("the revoked drones changed: %s", "restarting the broker" if broker else "update your broker")
+        if broker:
+            broker.restart()
+
+
+def _open_bridge(
+    agent: Agent, config: Config, settings: BridgeSettings, opened: contextlib.ExitStack
+) -> Switchboard | None:
+    loop = agent.loop
     if settings.video_ports:
         VideoRelay(config, settings, loop, opened)
     if not config.bridge:
@@ -134,12 +122,3 @@ def _follow_position(agent: Agent, gps: str | None, bridge: Switchboard | None, 
     agent.standing = position.fix
     agent.every(TEND_S, lambda: position.review(agent.node.router.links.values(), time.monotonic()))
     agent.status_extras["station_position"] = lambda: position.status(time.monotonic())
-
-
-def _process(name: str, module: str, folder: Path, config: Config) -> Child:
-    folder = folder.resolve()
-    if config.models:
-        config = msgspec.structs.replace(config, models=str(Path(config.models).resolve()))
-    arguments = [str(folder), msgspec.json.encode(config).decode()]
-    command = ["nice", f"-n{NICENESS}", sys.executable, "-m", module, *arguments]
-    return Child(name, command, folder)

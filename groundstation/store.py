@@ -20,10 +20,12 @@ CACHE_KIB = 128  # rows are appended and not read again, so a larger cache only 
 BUSY_S = 0.1  # how long to wait for another writer, such as an operator's sqlite3 shell
 
 # `received` is the station's date, which may be wrong; `id` gives the order.
+# `radio` has a row for each change of radio.toml, since the rate of beacons shapes the samples. NULL is no such file.
 SCHEMA = f"""
 BEGIN;
 CREATE TABLE status (id INTEGER PRIMARY KEY, received REAL, node INTEGER, data BLOB);
 CREATE TABLE samples (id INTEGER PRIMARY KEY, received REAL, node INTEGER, model TEXT, columns INTEGER, data BLOB);
+CREATE TABLE radio (first_sample INTEGER PRIMARY KEY, settings TEXT);
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
@@ -34,8 +36,8 @@ log = logging.getLogger(__name__)
 class Store:
     """Rows are gathered in memory and written by `flush`, which never raises for a bad or full disk."""
 
-    def __init__(self, station: Path, max_bytes: int) -> None:
-        self._path = station / DATABASE
+    def __init__(self, station: Path, max_bytes: int, radio: str | None = None) -> None:
+        self._path, self._radio = station / DATABASE, radio
         self._limits = {"status": max_bytes // 4, "samples": max_bytes - max_bytes // 4}
         self._pending: dict[str, list[tuple[object, ...]]] = {table: [] for table in self._limits}
         self._sizes: dict[str, int] = {}
@@ -102,6 +104,8 @@ class Store:
         if db.execute("SELECT count(*) FROM sqlite_master").fetchone() == (0,):
             db.executescript(SCHEMA)
         _check_version(db)
+        if db.execute("SELECT settings FROM radio ORDER BY first_sample DESC").fetchone() != (self._radio,):
+            db.execute("REPLACE INTO radio SELECT coalesce(max(id), 0) + 1, ? FROM samples", (self._radio,))
         self._sizes = {table: _size(db, table, after=0) for table in self._limits}
         return db
 

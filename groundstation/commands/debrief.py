@@ -6,8 +6,9 @@ from pathlib import Path
 
 from groundstation.commands.saving import save
 from groundstation.debrief import formats
-from groundstation.debrief.recordings import find, recordings
+from groundstation.debrief.recordings import find, flown, recordings
 from groundstation.debrief.story import Story
+from groundstation.folders import disk_errors, station_in
 from onboard.output import report
 from onboard.progress import working
 
@@ -27,16 +28,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print one JSON object")
 
 
+@disk_errors()
 def run(args: argparse.Namespace) -> None:
     report(_debrief(args), args.json)
 
 
 @working("reading")
 def _debrief(args: argparse.Namespace) -> dict[str, object]:
-    folder = args.folder / "station" if (args.folder / "station").is_dir() else args.folder
-    recording = find(folder, args.flight)
+    folder = station_in(args.folder)
     if args.list:
-        return {"flights": [each.row() for each in recordings(folder)]}
+        return {"flights": [each.row() for each in flown(folder)]}
+    recording = find(folder, args.flight)
     story = Story(recording.entries())
     for drone in args.drones:
         if not story.add_drone(each.entries() for each in recordings(drone)):

@@ -4,7 +4,9 @@ import argparse
 from pathlib import Path
 
 from groundstation import backup
+from groundstation.commands.arguments import add_actions
 from groundstation.fleet import Fleet
+from groundstation.folders import disk_errors
 from groundstation.roster import MAX_DRONES
 from onboard import config
 from onboard.errors import UserError
@@ -24,16 +26,10 @@ ACTIONS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    choices = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
-    actions = {name: choices.add_parser(name, help=summary, description=summary) for name, summary in ACTIONS.items()}
-    for action in actions.values():
-        action.add_argument("folder", type=Path, metavar="DIR", help="the fleet's folder")
-        action.add_argument("--json", action="store_true", help="print one JSON object")
+    actions = add_actions(parser, ACTIONS, "the fleet's folder")
     actions["init"].add_argument("--nodes", type=int, required=True, metavar="N", help="how many drones")
     actions["init"].add_argument(
-        "--prefix",
-        default=config.Config(version=config.VERSION, node=STATION).prefix,
-        help="the mesh's /16 network (default %(default)s)",
+        "--prefix", default=config.DEFAULTS.prefix, help="the mesh's /16 network (default %(default)s)"
     )
     actions["add"].add_argument("nodes", type=int, nargs="*", metavar="ID", help="default: the next id")
     actions["revoke"].add_argument("node", type=int, metavar="ID")
@@ -41,14 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         actions[name].add_argument("file", type=Path, metavar="FILE", help="the backup")
 
 
+@disk_errors()
 def run(args: argparse.Namespace) -> None:
-    try:
-        report(_act(Fleet(args.folder), args), args.json)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        where = error.filename or args.folder
-        raise UserError(f"cannot use {where} ({error.strerror}); check the path, its owner and the disk") from error
+    report(_act(Fleet(args.folder), args), args.json)
 
 
 def _act(fleet: Fleet, args: argparse.Namespace) -> dict[str, object]:

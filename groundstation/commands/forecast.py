@@ -3,9 +3,10 @@
 import argparse
 from pathlib import Path
 
+from groundstation.commands.arguments import place
 from groundstation.commands.saving import save
-from groundstation.commands.station import place
 from groundstation.console.settings import CONSOLE_FOLDER
+from groundstation.folders import disk_errors, station_in
 from groundstation.forecast import Forecast
 from groundstation.missions import read_mission
 from groundstation.watch import radio
@@ -28,12 +29,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source.add_argument("--range", type=float, metavar="M", help=f"use this range (default: {radio.ASSUMED_RANGE_M:g})")
 
 
+@disk_errors()
 def run(args: argparse.Namespace) -> None:
     report(_forecast(args), args.json)
 
 
 @working("forecasting")
 def _forecast(args: argparse.Namespace) -> dict[str, object]:
+    if args.picture and args.picture.suffix.lower() != ".svg":  # `--picture *.plan` would overwrite a mission
+        raise UserError(f"--picture {args.picture} is not an SVG file: give a name that ends in .svg")
     missions = [read_mission(path, args.station) for path in args.missions]
     if args.fleet:
         forecast = Forecast(missions, args.station, _learned(args.fleet))
@@ -49,13 +53,11 @@ def _forecast(args: argparse.Namespace) -> dict[str, object]:
 
 
 def _learned(fleet: Path) -> radio.Radio:
-    path = (fleet / "station" if (fleet / "station").is_dir() else fleet) / CONSOLE_FOLDER / radio.FILE
+    path = station_in(fleet) / CONSOLE_FOLDER / radio.FILE
     try:
         with path.open("rb") as file:
             return radio.Radio.decode(file.read(MAX_BYTES))
-    except OSError as error:
-        raise UserError(
-            f"cannot read {path} ({error.strerror}): name a fleet that has flown, or use --range"
-        ) from error
+    except FileNotFoundError:
+        raise UserError(f"{path} does not exist: name a fleet that has flown, or use --range") from None
     except Rejected:
         raise UserError(f"{path} is damaged: fly again to replace it, or use --range") from None

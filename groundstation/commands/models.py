@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from groundstation import orders
+from groundstation.commands.arguments import add_actions
 from groundstation.fleet import lock
+from groundstation.folders import disk_errors, station_in
 from groundstation.publisher import Publisher
 from groundstation.reputation import Reputation
 from groundstation.requests import GROUND_FOLDER, request
-from groundstation.roster import ROSTER, Roster
+from groundstation.roster import Roster
 from onboard.drivers.store import Store
-from onboard.errors import UserError
 from onboard.output import report
 
 ACTIONS = {
@@ -26,11 +27,7 @@ ACTIONS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    choices = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
-    actions = {name: choices.add_parser(name, help=summary, description=summary) for name, summary in ACTIONS.items()}
-    for action in actions.values():
-        action.add_argument("folder", type=Path, metavar="DIR", help="the station's folder, or the fleet's")
-        action.add_argument("--json", action="store_true", help="print one JSON object")
+    actions = add_actions(parser, ACTIONS, "the station's folder, or the fleet's")
     for name in ("show", "promote", "rollback"):
         actions[name].add_argument("slot", metavar="SLOT", help="such as qls, lstm or hedge")
     for name, default in (("show", "the current one"), ("rollback", "the one before; 0 is the shipped model")):
@@ -47,14 +44,10 @@ class _Shelf(Store):
         """The station broadcasts its current models when it starts."""
 
 
+@disk_errors()
 def run(args: argparse.Namespace) -> None:
-    station = args.folder / "station" if (args.folder / "station" / ROSTER).exists() else args.folder
     order = {name: value for name, value in vars(args).items() if name in orders.Order.__struct_fields__}
-    try:
-        answer = _ask(station, order)
-    except OSError as error:
-        raise UserError(f"cannot use {station} ({error.strerror}): run as the user who runs the station") from error
-    report(answer, args.json)
+    report(_ask(station_in(args.folder), order), args.json)
 
 
 def _ask(station: Path, order: dict[str, Any]) -> dict[str, Any]:

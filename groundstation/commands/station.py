@@ -3,12 +3,11 @@
 import argparse
 import importlib.util
 
-from groundstation.position import on_the_ground
+from groundstation.commands.arguments import place
 from onboard import config
 from onboard.commands import node
 from onboard.errors import UserError
 from onboard.host import STATION
-from onboard.motion import Place
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,16 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def place(text: str) -> Place:
-    try:
-        lat, lon, alt = map(float, text.split(","))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not three numbers, as in --position=47.39,8.54,490") from None
-    if not on_the_ground(Place(lat, lon, alt)):
-        raise argparse.ArgumentTypeError(f"{text!r} is not on the ground: give latitude, longitude, then metres")
-    return Place(lat, lon, alt)
-
-
 def run(args: argparse.Namespace) -> None:
     settings = config.load(args.folder, args)
     if settings.node != STATION:
@@ -45,9 +34,6 @@ def run(args: argparse.Namespace) -> None:
         if args.gps:
             raise UserError("--watch does not follow a GPS receiver: give --position, or neither")
         return node.watch(args.folder, settings, args.position)
-    from groundstation.settings import Settings
-
-    Settings.of(settings)  # a mistake here must stop the command, not just its child
     for module in ("torch", "onnx"):
         if importlib.util.find_spec(module) is None:
             raise ModuleNotFoundError(name=module)

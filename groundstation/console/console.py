@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from groundstation.watch.desk import Desk
-from onboard.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +35,8 @@ class Console:
         """Do what the operator confirmed, and log it whether or not it worked."""
         try:
             action()
-        except UserError as error:
-            what += f": refused ({error})"
+        except Exception as error:
+            what += f": failed ({error})"
             raise
         finally:
             log.info("operator: %s", what)

@@ -1,12 +1,8 @@
-"""The console's own process, so that neither training nor a browser can hold up the other, or routing.
-
-`hedgehop station` runs it as `python -m groundstation.console.process STATION_FOLDER CONFIG_AS_JSON`.
-"""
+"""The console's own process, so that neither training nor a browser can hold up the other, or routing."""
 
 import contextlib
 import logging
 import math
-import signal
 import sys
 import threading
 import time
@@ -14,14 +10,14 @@ from contextlib import closing
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 
-import msgspec
-
+from groundstation import children
 from groundstation.console.console import Console
 from groundstation.console.server import Server
 from groundstation.console.settings import ADDRESS_FILE, CONSOLE_FOLDER, ConsoleSettings
 from groundstation.fleet import Fleet
+from groundstation.folders import disk_errors
 from groundstation.requests import prepare, request
-from groundstation.roster import CONSOLE, Roster
+from groundstation.roster import CONSOLE, Roster, RosterWatch
 from groundstation.settings import Settings
 from groundstation.watch.desk import POLL_S, SUBSCRIPTIONS, Desk
 from onboard.config import Config
@@ -37,6 +33,7 @@ INBOX_MESSAGES = 4096
 log = logging.getLogger(__name__)
 
 
+@disk_errors()
 def revoke(station: Path, node: int) -> None:
     """A copy of the station's folder, as on a card, is left alone: the next copy would let the drone back in."""
     fleet = Fleet(station.parent)
@@ -107,27 +104,20 @@ class Feed:
         with self._console.desk() as (desk, now):
             desk.poll(now)
 
+    def _expect(self, roster: Roster) -> None:
+        with self._console.desk() as (desk, _):
+            desk.expect(roster.active, (member.node for member in roster.members if member.revoked))
+
     def _follow_station(self) -> None:
+        roster = RosterWatch(self._console.folder, self._expect)
         while True:
+            roster.poll()
             with contextlib.suppress(UserError):
-                roster = Roster.load(self._console.folder)
-                with self._console.desk() as (desk, _):
-                    desk.expect(roster.active, (member.node for member in roster.members if member.revoked))
                 status = ask(self._console.folder)
                 with self._console.desk() as (desk, now):
                     desk.on_station(status, now)
             time.sleep(ASK_S)
 
 
-def main(station: str, config: str) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    logging.basicConfig(level=logging.INFO, format="%(levelname)s console: %(message)s")
-    try:
-        with contextlib.ExitStack() as opened:
-            Feed(Path(station), msgspec.json.decode(config, type=Config), opened).run()
-    except (UserError, OSError) as error:
-        sys.exit(f"hedgehop: the console cannot run: {error}")
-
-
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    children.main("console", Feed)

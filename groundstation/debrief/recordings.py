@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from groundstation.console.settings import CONSOLE_FOLDER
+from groundstation.folders import disk_errors
 from onboard import reports
 from onboard.errors import Rejected, UserError
 from onboard.recorder import SEGMENTS, Entry, Segment
@@ -23,6 +24,7 @@ class Recording:
     saved: float = 0.0  # by the machine's date, which may be wrong
     files: dict[int, Path] = field(default_factory=dict)  # by segment number
 
+    @disk_errors()
     def entries(self) -> list[Entry]:
         """A running station may meanwhile have reused a file for a later segment, which is left out."""
         segments = ((number, _read(path)) for number, path in sorted(self.files.items()))
@@ -33,6 +35,7 @@ class Recording:
         return {"flight": self.flight, "duration_s": round(self.seconds), "ended": ended}
 
 
+@disk_errors()
 def recordings(folder: Path) -> list[Recording]:
     """The flights in the folder of a station or a drone, the latest last."""
     paths = _segments(folder / CONSOLE_FOLDER) or _segments(folder / "state")
@@ -46,11 +49,16 @@ def recordings(folder: Path) -> list[Recording]:
     return sorted(found.values(), key=lambda recording: (recording.flight, recording.saved))
 
 
-def find(folder: Path, flight: int | None = None) -> Recording:
-    """That flight, or else the latest."""
+def flown(folder: Path) -> list[Recording]:
+    """The same, from a folder that must hold one."""
     if not (found := recordings(folder)):
         raise UserError(f"{folder} holds no readable flight: name the folder of a station or drone that has flown")
-    if not (matching := [recording for recording in found if flight in (None, recording.flight)]):
+    return found
+
+
+def find(folder: Path, flight: int | None = None) -> Recording:
+    """That flight, or else the latest."""
+    if not (matching := [recording for recording in flown(folder) if flight in (None, recording.flight)]):
         raise UserError(f"{folder} holds no flight {flight}: --list shows those that it has")
     return matching[-1]
 
@@ -61,8 +69,6 @@ def _segments(folder: Path) -> list[Path]:
         return [path for path in folder.iterdir() if path.match(SEGMENTS)]
     except (FileNotFoundError, NotADirectoryError):
         return []
-    except OSError as error:
-        raise UserError(f"cannot read {folder} ({error.strerror}): run as the user who owns it") from error
 
 
 def _read(path: Path) -> Segment | None:
@@ -71,6 +77,4 @@ def _read(path: Path) -> Segment | None:
             return reports.decode(file.read(MAX_SEGMENT_BYTES + 1), Segment, MAX_SEGMENT_BYTES)
     except Rejected:
         log.warning("%s is damaged or from another release, and is left out", path)
-    except OSError as error:
-        raise UserError(f"cannot read {path} ({error.strerror}): run as the user who owns it") from error
-    return None
+        return None

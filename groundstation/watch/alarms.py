@@ -1,6 +1,7 @@
 """Warnings before a drone leaves reach, and outages, with their causes, once it has."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -44,10 +45,10 @@ class Alarm:
 class Alarms:
     def __init__(self, picture: Picture, tell: Callable[[int, Event, float], None]) -> None:
         self._picture, self._tell = picture, tell
-        self._alarms: dict[int, Alarm] = {}
+        self._alarms: dict[int, Alarm] = defaultdict(Alarm)
 
     def __getitem__(self, node: int) -> Alarm:
-        return self._alarms.get(node) or self._alarms.setdefault(node, Alarm())
+        return self._alarms[node]
 
     def follow(self, now: float) -> None:
         """Open and close outages. Each is dated back to when it really began or ended."""

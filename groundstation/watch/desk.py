@@ -49,7 +49,6 @@ class Desk:
         self.revoked: set[int] = set()
         self.at_home: set[int] = set()  # drones that the operator says do not fly today
         self.station: dict[str, Any] = {}  # what `hedgehop status` says of the station
-        self.station_at = -math.inf
         self.actions: deque[tuple[float, str]] = deque(maxlen=MAX_ACTIONS)
         self._backend = backend
         self._recorder = Recorder(backend, flights_mb * 1_000_000 // SEGMENT_BYTES, SEGMENT_BYTES, now)
@@ -91,7 +90,7 @@ class Desk:
             self.counters[f"dropped_{reason}"] += 1
 
     def on_station(self, status: dict[str, Any], now: float) -> None:
-        self.station, self.station_at = status, now
+        self.station = status
         if self.ground:
             self._releases.append((now, self.ground["released"]))
         while len(self._releases) > 1 and now - self._releases[1][0] > ROLL_OUT_S:
@@ -104,7 +103,11 @@ class Desk:
     def viewed(self, now: float, link: tuple[int, int] | None = None) -> None:
         """A browser shows the picture, and perhaps one link close up."""
         self._viewed_at = now
-        if link and (link in self._focus or len(self._focus) < MAX_FOCUSED):
+        if (
+            link
+            and set(link) <= self.picture.members.keys()
+            and (link in self._focus or len(self._focus) < MAX_FOCUSED)
+        ):
             self._focus[link] = now
 
     def log(self, text: str, now: float) -> None:

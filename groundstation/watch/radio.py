@@ -1,6 +1,7 @@
 """How far this fleet's radios reach, learned from the positions, levels and link scores that drones report.
 
 Everything is a margin in dB over the edge, where a link delivers half of what is sent on it.
+The saved counts are binned by `gain_db`, so it is kept apart from the first guess that a drone's forecasts start from.
 """
 
 import math

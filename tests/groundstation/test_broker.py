@@ -14,6 +14,7 @@ from paho.mqtt.client import CallbackAPIVersion, Client
 from groundstation.broker import BrokerFiles, mosquitto
 from groundstation.fleet import Fleet
 from groundstation.requests import prepare
+from groundstation.roster import Roster
 from onboard.errors import UserError
 
 HOST = "127.0.0.1"
@@ -121,20 +122,14 @@ def test_a_revoked_drone_is_cut_off_and_its_replacement_is_let_in(broker, fleet,
     lost = shutil.copytree(fleet.drone(2), tmp_path / "lost")
     connected = broker.login(lost)
     fleet.revoke(2)
-    assert broker.files.refresh()
+    assert broker.files.write(Roster.load(fleet.station))
     broker.child.restart()
     broker.wait_until_new()
     assert heard(connected, 1) == ["out"]
     fleet.add([2])
-    assert not broker.files.refresh()
+    assert not broker.files.write(Roster.load(fleet.station))
     assert broker.login(lost) is None
     assert broker.login(fleet.drone(2))
-    assert broker.login(fleet.drone(1))
-
-
-def test_a_damaged_roster_leaves_the_running_broker_alone(broker, fleet):
-    (fleet.station / "keys/roster.json").write_text("{")
-    assert not broker.files.refresh()
     assert broker.login(fleet.drone(1))
 
 

@@ -8,7 +8,7 @@ from cryptography import x509
 from groundstation import fleet as fleet_module
 from groundstation import roster as roster_module
 from groundstation.fleet import Fleet, keys_in_use, stale_keys
-from groundstation.roster import THE_STATION, Roster
+from groundstation.roster import THE_STATION, Roster, RosterWatch
 from onboard import config
 from onboard.cli import main
 from onboard.files import write_atomic
@@ -149,3 +149,27 @@ def test_a_damaged_roster_is_named(fleet, capsys, content):
     (fleet.station / "keys/roster.json").write_bytes(content)
     assert main(["fleet", "list", str(fleet.folder)]) == 1
     assert "roster.json" in capsys.readouterr().err
+
+
+def test_a_watch_follows_each_sound_roster_and_complains_once_of_a_damaged_one(fleet, caplog):
+    followed, path = [], fleet.station / "keys/roster.json"
+    watch = RosterWatch(fleet.station, lambda roster: followed.append(list(roster.active)))
+    sound = path.read_bytes()
+    for change in (
+        lambda: None,
+        lambda: fleet.revoke(2),
+        lambda: path.write_text("{"),
+        lambda: path.write_bytes(sound),
+    ):
+        change()
+        watch.poll()
+        watch.poll()
+    assert followed == [[1, 2, 3], [1, 3], [1, 2, 3]]
+    assert len(caplog.records) == 1
+
+
+@pytest.mark.parametrize("command", ["debrief {}", "models list {}", "fleet add {}", "doctor {}"])
+def test_a_path_that_cannot_be_looked_into_gives_one_line(tmp_path, capsys, command):
+    assert main(command.format(tmp_path / ("x" * 300)).split()) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "too long" in line

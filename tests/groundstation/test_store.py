@@ -19,8 +19,8 @@ def batch(value, columns=10):
     return np.full((100, columns), value, np.uint8)
 
 
-def fill(station, values, max_bytes=1 << 20):
-    store = Store(station, max_bytes)
+def fill(station, values, max_bytes=1 << 20, radio=None):
+    store = Store(station, max_bytes, radio)
     for value in values:
         store.add_samples(1, "qls", batch(value))
         store.add_status(1, bytes([value]) * 500)
@@ -38,6 +38,17 @@ def test_samples_are_read_back_by_model_while_the_store_is_open(station):
     with pytest.raises(UserError, match="no samples for lstm"):
         read_samples(station, "lstm")
     store.close()
+
+
+def test_samples_can_be_traced_to_the_radios_settings(station):
+    for values, radio in [([1], None), ([2, 3], "channel = 1"), ([4], "channel = 1"), ([5], "multicast_mbps = 6")]:
+        fill(station, values, radio=radio)
+    with contextlib.closing(sqlite3.connect(station / DATABASE)) as db:
+        assert db.execute("SELECT * FROM radio").fetchall() == [
+            (1, None),
+            (2, "channel = 1"),
+            (5, "multicast_mbps = 6"),
+        ]
 
 
 def test_the_oldest_rows_go_and_the_file_stops_growing_across_restarts(station):

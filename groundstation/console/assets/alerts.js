@@ -21,10 +21,17 @@ export default {
       return feed.frame.alerts.filter((alert) => !this.dismissed.includes(alert.key));
     },
   },
+  watch: {
+    // A trouble that ends and comes back is news again.
+    "feed.frame"({ alerts }) {
+      const lasting = this.dismissed.filter((key) => alerts.some((alert) => alert.key === key));
+      if (lasting.length < this.dismissed.length) this.dismissed = lasting;
+    },
+    dismissed: (keys) => (sessionStorage.dismissed = JSON.stringify(keys)),
+  },
   methods: {
     dismiss(key) {
-      this.dismissed = [...this.dismissed, key].filter((seen) => feed.frame.alerts.some((alert) => alert.key === seen));
-      sessionStorage.dismissed = JSON.stringify(this.dismissed);
+      this.dismissed = [...this.dismissed, key];
     },
     choose(node) {
       if (node === null) return;

@@ -1,18 +1,17 @@
 """A forecast of uploaded missions."""
 
-import argparse
 import asyncio
 import base64
 from typing import Any
 
 from nicegui import events, ui
 
-from groundstation.commands.station import place
 from groundstation.console.console import Console
 from groundstation.console.pages.parts import heading, problem, table
 from groundstation.drawing import clock
 from groundstation.forecast import MAX_MISSIONS, Forecast
 from groundstation.missions import MAX_BYTES, parse_mission
+from groundstation.position import parse_place
 from groundstation.watch.radio import Radio
 from onboard.errors import UserError
 from onboard.files import decode_text
@@ -54,10 +53,7 @@ def show(console: Console) -> None:
 
 
 def _forecast(console: Console, files: Files, position: str) -> tuple[dict[str, Any], str]:
-    try:
-        station = place(position)
-    except argparse.ArgumentTypeError:
-        raise UserError("Give the station's position as three numbers, such as 47.39,8.54,490") from None
+    station = parse_place(position)
     with console.desk() as (desk, _):
         radio = Radio.decode(desk.picture.radio.encode())
     missions = [parse_mission(decode_text(data, name, MAX_BYTES), name, station) for name, data in files]

@@ -4,17 +4,18 @@ from nicegui import events, ui
 
 from groundstation.console.console import Console
 from groundstation.console.pages.parts import Live
-from groundstation.watch.checks import Check, go, run_checks
+from groundstation.watch.checks import run_checks
 from groundstation.watch.picture import names
+from onboard.findings import Checkup
 
 REFRESH_S = 1.0
 BADGES = {"ok": ("✓ Pass", "ok"), "warning": ("! Note", "warned"), "no-go": ("✕ Fail", "lost")}
 
 
 def show(console: Console) -> None:
-    def fetch() -> list[Check]:
+    def fetch() -> Checkup:
         with console.desk() as (desk, now):
-            return run_checks(desk, now)
+            return Checkup(1, run_checks(desk, now))
 
     def stay_at_home(change: events.ValueChangeEventArguments[list[int]]) -> None:
         with console.desk() as (desk, now):
@@ -29,15 +30,15 @@ def show(console: Console) -> None:
     choice.props("outlined use-chips")
 
 
-def _draw(checks: list[Check]) -> None:
-    verdict, style = ("✓ GO", "ok") if go(checks) else ("✕ NO-GO", "lost")
+def _draw(checkup: Checkup) -> None:
+    verdict, style = ("✓ GO", "ok") if checkup.go else ("✕ NO-GO", "lost")
     ui.label(verdict).classes(f"verdict {style}").props("role=status")
-    for check in checks:
+    for check in checkup.findings:
         word, style = BADGES[check.level]
         with ui.element("div").classes("check"):
             ui.label(word).classes(f"badge {style}")
             with ui.element("div"):
-                ui.label(check.title).classes("strong")
+                ui.label(check.check).classes("strong")
                 ui.label(check.found)
                 if check.remedy:
                     ui.label(check.remedy).classes("remedy")

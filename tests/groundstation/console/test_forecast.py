@@ -59,3 +59,6 @@ def test_mistakes_name_their_cause(forecast, tmp_path):
     assert "km from the station" in forecast((100, 0), station="-47,8,500")
     assert "out of bounds" in forecast((100, 0), flags=["--range", "nan"])
     assert "a fleet that has flown" in forecast((100, 0), flags=["--fleet", tmp_path])
+    (mission := tmp_path / "first.plan").write_text("precious")
+    assert "ends in .svg" in forecast((100, 0), flags=["--picture", mission])
+    assert mission.read_text() == "precious"

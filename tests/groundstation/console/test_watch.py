@@ -20,7 +20,7 @@ def alerts(field):
 
 
 def failures(field):
-    return {each.title: each for each in checks.run_checks(field.desk, field.now) if each.level == "no-go"}
+    return {each.check: each for each in checks.run_checks(field.desk, field.now) if each.level == "no-go"}
 
 
 def test_a_loss_is_announced_and_then_explained(field):
@@ -71,6 +71,7 @@ def test_drones_are_asked_for_more_only_while_someone_watches(field):
     field.fly_out(3)
     assert field.published == []
     field.desk.viewed(field.now, (1, STATION))
+    field.desk.viewed(field.now, (1, 2**70))  # no such link
     field.fly_out(1)
     watch = reports.decode(dict(field.published)[topics.to(1, "watch")], reports.Watch)
     assert watch == reports.Watch(1, 1000, [STATION], about=True)
