@@ -8,7 +8,7 @@ import secrets
 import shutil
 from pathlib import Path
 
-from hw import boards, debs, release, ssh, tools
+from hw import boards, debs, programs, release, ssh, tools
 from hw.image import LINUX, FirstBoot, Image, Partition
 from hw.machine import Machine
 from hw.target import Contents
@@ -83,8 +83,8 @@ class Cards:
         if key not in self._layers:
             tree, packed = self._work / "layer", self._work / f"layer-{len(self._layers)}.img"
             release.build(tree / release.HOME, self.platform, machine.extras)
-            programs = RADIO_PROGRAMS + (["mosquitto"] if machine.is_station else [])
-            debs.add_missing(self._image, self.platform.arch, programs, tree)
+            wanted = RADIO_PROGRAMS + (["mosquitto"] if machine.is_station else [])
+            debs.add_missing(self._image, self.platform.arch, wanted, tree)
             tools.write_tree(tree, SETTINGS | release.system_files(machine.command, machine.interface))
             links = dict.fromkeys(MASKED, "/dev/null")
             links |= {f"multi-user.target.wants/{unit}": f"../{unit}" for unit in release.ENABLED}
@@ -93,7 +93,7 @@ class Cards:
             if self._ssh_key:
                 ssh.enable(tree)
             plain = ("-noI", "-noD", "-noF", "-no-duplicates")  # a card is quicker than a Pi's decompression
-            tools.run("mksquashfs", tree, packed, "-all-root", "-no-xattrs", "-quiet", *plain, remedy=_FREE_SPACE)
+            programs.run("mksquashfs", tree, packed, "-all-root", "-no-xattrs", "-quiet", *plain, remedy=_FREE_SPACE)
             shutil.rmtree(tree)
             self._layers[key] = packed
         return self._layers[key]
@@ -106,7 +106,7 @@ class Cards:
             ssh.write_keys(tree, self._ssh_key)
         packed.write_bytes(b"")  # or the last machine's keys would stay in its free blocks
         layout = ("-t", "ext4", "-T", "default", "-b", 4096, "-J", "size=16", "-L", "hedgehop")
-        tools.run("mke2fs", "-q", *layout, "-d", tree, packed, f"{DATA_SEED_BYTES >> 10}k", remedy=_FREE_SPACE)
+        programs.run("mke2fs", "-q", *layout, "-d", tree, packed, f"{DATA_SEED_BYTES >> 10}k", remedy=_FREE_SPACE)
         shutil.rmtree(tree)
         return packed
 

@@ -5,21 +5,18 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from hw import tools
+from hw import programs, tools
 from hw.image import Image
 
 _REMEDY = "run this once with a network on Debian or Ubuntu, or use an image that has the package"
 
 
-def add_missing(image: Image, arch: str, programs: list[str], layer: Path) -> None:
+def add_missing(image: Image, arch: str, wanted: list[str], layer: Path) -> None:
     """No package script runs; these programs work without."""
-    missing = [p for p in programs if not any(image.has(f"/usr/{folder}/{p}") for folder in ("bin", "sbin"))]
+    missing = [p for p in wanted if not any(image.has(f"/usr/{folder}/{p}") for folder in ("bin", "sbin"))]
     if not missing:
         return
-    packages, installed = (
-        [tools.PACKAGES.get(program, program) for program in missing],
-        image.read("/var/lib/dpkg/status"),
-    )
+    packages, installed = [programs.package(program) for program in missing], image.read("/var/lib/dpkg/status")
     kept = tools.cache() / f"debs-{arch}-{hashlib.sha256(installed + repr(packages).encode()).hexdigest()[:12]}"
     if not kept.exists():
         print(f"fetching {', '.join(packages)} for this image; later runs need no network")
@@ -44,8 +41,10 @@ def _download(image: Image, arch: str, packages: list[str], installed: bytes, ro
         f"APT::Architectures={arch}",
     )
     apt = [f"-o{setting}" for setting in (*settings, "Acquire::Languages=none", "APT::Update::Error-Mode=any")]
-    tools.run("apt-get", *apt, "update", remedy=_REMEDY)
-    tools.run("apt-get", *apt, "install", "-y", "--download-only", "--no-install-recommends", *packages, remedy=_REMEDY)
+    programs.run("apt-get", *apt, "update", remedy=_REMEDY)
+    programs.run(
+        "apt-get", *apt, "install", "-y", "--download-only", "--no-install-recommends", *packages, remedy=_REMEDY
+    )
     return sorted(root.glob("var/cache/apt/archives/*.deb"))
 
 
@@ -53,7 +52,7 @@ def _unpack(debs: list[Path], root: Path) -> Path:
     """Gives /usr. On the card /bin, /lib and /sbin are links into it, which real folders would hide."""
     (root / "usr").mkdir(parents=True)
     for deb in debs:
-        tools.run("dpkg-deb", "--extract", deb, root, remedy=_REMEDY)
+        programs.run("dpkg-deb", "--extract", deb, root, remedy=_REMEDY)
     for name in ("bin", "lib", "sbin"):
         if (root / name).exists():
             shutil.copytree(root / name, root / "usr" / name, symlinks=True, dirs_exist_ok=True)

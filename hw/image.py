@@ -6,8 +6,8 @@ import struct
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from hw import tools
-from hw.progress import CHUNK, progress, write_sparsely
+from hw import programs
+from hw.copying import CHUNK, progress, write_sparsely
 from hw.release import ELF_MACHINES, PYTHONS, Platform
 from hw.target import SECTOR, label
 from onboard.errors import UserError
@@ -54,7 +54,9 @@ class Image:
 
     def first_boot(self) -> FirstBoot:
         """The release's name does not tell: trixie has come with both."""
-        files = set(tools.run("mdir", *self._fat, "-b", "::", remedy=_STOCK, cwd=self._work).decode().lower().split())
+        files = set(
+            programs.run("mdir", *self._fat, "-b", "::", remedy=_STOCK, cwd=self._work).decode().lower().split()
+        )
         inits = {word for word in self.read_boot("cmdline.txt").split() if word.startswith("init=")}
         if self.has(_SYS_MODS) and inits <= {f"init={_SYS_MODS}/firstboot"} and "::/rpi-preseed.toml" not in files:
             if "::/user-data" in files and self.has("/usr/bin/cloud-init"):
@@ -64,11 +66,11 @@ class Image:
         raise UserError(f"{self._name} has a first-boot format other than firstrun.sh or cloud-init: {_STOCK}")
 
     def read_boot(self, name: str) -> str:
-        return tools.run("mcopy", *self._fat, f"::{name}", "-", remedy=_STOCK, cwd=self._work).decode("latin-1")
+        return programs.run("mcopy", *self._fat, f"::{name}", "-", remedy=_STOCK, cwd=self._work).decode("latin-1")
 
     def write_boot(self, name: str, text: str) -> None:
         data = text.encode("latin-1")
-        tools.run("mcopy", *self._fat, "-o", "-", f"::{name}", remedy=_STOCK, cwd=self._work, stdin=data)
+        programs.run("mcopy", *self._fat, "-o", "-", f"::{name}", remedy=_STOCK, cwd=self._work, stdin=data)
 
     def has(self, path: str) -> bool:
         return self._ext4(f"stat {path}").startswith(b"Inode:")
@@ -86,7 +88,7 @@ class Image:
         (self._work / "program").chmod(0o755)
         folder, name = path.rsplit("/", 1)
         script = f"cd {folder}\nwrite program {name}\n".encode()
-        tools.run("debugfs", "-w", "-f", "-", self._root, remedy=_STOCK, cwd=self._work, stdin=script)
+        programs.run("debugfs", "-w", "-f", "-", self._root, remedy=_STOCK, cwd=self._work, stdin=script)
         if self.read(path) != code:  # debugfs reports success whatever happens
             raise UserError(f"cannot add {path} to {self._name}: {_STOCK}, and e2fsprogs 1.47 or later")
 
@@ -104,7 +106,7 @@ class Image:
         return f"{_COPY}?offset={self.root.start}"
 
     def _ext4(self, request: str) -> bytes:
-        return tools.run("debugfs", "-c", "-R", request, self._root, remedy=_STOCK, cwd=self._work)
+        return programs.run("debugfs", "-c", "-R", request, self._root, remedy=_STOCK, cwd=self._work)
 
     def _partitions(self) -> tuple[Partition, Partition]:
         with self.path.open("rb") as file:

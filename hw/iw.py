@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from hw import tools
+from hw import programs
 
 MODES = {"mesh": "mesh point", "adhoc": "IBSS"}  # ours, in iw's words
 
@@ -22,7 +22,7 @@ class Abilities(NamedTuple):
 
 def iw(*arguments: object) -> str:
     remedy = "check that the radio is plugged in and is one that docs/hardware.md lists"
-    return tools.run("iw", *arguments, remedy=remedy).decode(errors="replace")
+    return programs.run("iw", *arguments, remedy=remedy).decode(errors="replace")
 
 
 def devices(listing: str) -> list[Device]:

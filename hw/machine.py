@@ -1,13 +1,15 @@
 """One machine's folder, as it is to arrive on that machine."""
 
 import hashlib
-import os
+import pkgutil
 from pathlib import Path
 
 import msgspec
 import tomlkit
 
+from groundstation.folders import RADIO_FILE
 from groundstation.roster import ROSTER
+from groundstation.selection import SHIPPED as SELECTOR
 from groundstation.settings import Settings
 from hw import radio
 from hw.keys import check_keys
@@ -16,11 +18,15 @@ from onboard.drivers.port import parse_url
 from onboard.errors import UserError
 from onboard.files import read_text
 from onboard.host import STATION
+from onboard.links.experts import SHIPPED, read_model
+from onboard.links.learned import Learned
 from onboard.links.policies import ROUTERS
+
+MODELS = "models"  # where they lie in its folder on arrival, wherever they came from
 
 
 class Machine:
-    """Holds only this machine's settings, keys and models: no state, and nothing from a folder beside it."""
+    """Holds only this machine's settings, keys and models: no state, and no other machine's secrets."""
 
     def __init__(self, folder: Path, learner: bool = False, mavlink: str | None = None) -> None:
         settings = config.load(folder)
@@ -33,20 +39,23 @@ class Machine:
         self.radio.check_against(settings)
         if not self.is_station and (folder / ROSTER).exists():
             raise UserError(f"{folder} holds the station's roster, which must not fly: use a folder under nodes/")
-        check_keys(folder)
+        check_keys(folder, settings.node)
         _check_settings(settings)
 
         text = tomlkit.parse(read_text(folder / "config.toml"))
         text["interface"] = self.interface
         if mavlink and not self.is_station:
             text.setdefault("mavlink", mavlink)
+        if settings.models:
+            text["models"] = MODELS
         if "training" in self.extras:
             text.setdefault("learner", {})["enabled"] = True
-        texts = {"config.toml": text, radio.FILE: msgspec.structs.asdict(self.radio)}
+        texts = {"config.toml": text, RADIO_FILE: msgspec.structs.asdict(self.radio)}
         self.files = {name: tomlkit.dumps(table).encode() for name, table in texts.items()}
-        for path in sorted([*(folder / "keys").iterdir(), *_models(folder, settings)]):
-            if path.is_file():
-                self.files[path.relative_to(folder).as_posix()] = path.read_bytes()
+        keys = [path for path in sorted((folder / "keys").iterdir()) if path.is_file()]
+        self.files |= {f"keys/{path.name}": path.read_bytes() for path in keys}
+        if settings.models:
+            self.files |= {f"{MODELS}/{path.name}": path.read_bytes() for path in _models(Path(settings.models))}
 
     def digest(self, *context: object) -> str:
         return hashlib.sha256(repr((self.files, self.extras, context)).encode()).hexdigest()
@@ -63,18 +72,15 @@ def _check_settings(settings: config.Config) -> None:
     """What would stop the agent must show here, since nobody logs in to a card."""
     if settings.router not in ROUTERS:
         raise UserError(f"there is no router {settings.router!r}: set `router` to one of {', '.join(ROUTERS)}")
+    if settings.models and issubclass(policy := pkgutil.resolve_name(ROUTERS[settings.router]), Learned):
+        read_model(Path(settings.models), policy.model, policy.columns)
     if settings.mavlink:
         parse_url(settings.mavlink)
     if settings.node == STATION:
         Settings.of(settings)
 
 
-def _models(folder: Path, settings: config.Config) -> list[Path]:
-    if not settings.models:
-        return []
-    models = Path(settings.models)
-    if folder.resolve() not in models.resolve().parents or models.is_absolute() != folder.is_absolute():
-        raise UserError(f"`models` in {folder / 'config.toml'} lies outside that folder: copy the models into it")
-    if not os.path.isdir(models):
-        raise UserError(f"`models` in {folder / 'config.toml'} is not a folder: correct or remove that setting")
-    return [path for path in models.iterdir() if path.suffix in (".json", ".onnx")]
+def _models(folder: Path) -> list[Path]:
+    """By name, so that nothing else in that folder flies."""
+    names = sorted([SELECTOR.name, *(path.name for path in SHIPPED.iterdir())])
+    return [folder / name for name in names if (folder / name).is_file()]

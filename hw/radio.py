@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from groundstation.folders import RADIO_FILE, radio_file
 from onboard.config import Config
 from onboard.errors import UserError
 from onboard.files import read_text, read_toml
 
-FILE = "radio.toml"
 INTERFACE = "mesh0"  # the radio's name, unless config.toml gives another
 WORLD = "00"  # the rules that hold everywhere: channels 1 to 11, at low power
 CHANNELS = (*range(1, 14), *range(36, 49, 4), *range(149, 166, 4))  # those that need no radar detection
@@ -24,6 +24,8 @@ class Radio(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     country: Annotated[str, msgspec.Meta(pattern=r"^([A-Z]{2}|00)\Z")] = WORLD
     channel: int = 6
     multicast_mbps: Literal[6, 9, 12, 18, 24, 36, 48, 54] = 12  # so that a beacon reaches no further than data
+    # The longest link, which sets how long a sender waits for an acknowledgement. 0 leaves that to the driver.
+    distance_m: Annotated[int, msgspec.Meta(ge=0, le=114_750)] = 0
 
     def __post_init__(self) -> None:
         if self.channel not in CHANNELS:
@@ -50,7 +52,7 @@ class Radio(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if self.mode == "ethernet":
             return "on Ethernet, encrypted only if the radio does that itself"
         kind = "802.11s with SAE" if self.mode == "mesh" else "ad hoc, NOT ENCRYPTED"
-        place = f"no country (set one in the fleet's {FILE})" if self.country == WORLD else self.country
+        place = f"no country (set one in the fleet's {RADIO_FILE})" if self.country == WORLD else self.country
         return f"{kind}, channel {self.channel}, {place}"
 
     def supplicant_config(self, mesh_id: str, key: str) -> str:
@@ -63,12 +65,7 @@ class Radio(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def load(folder: Path) -> Radio:
-    """A machine's own settings, or else those of the fleet in whose folder it lies."""
-    above = folder.resolve().parent
-    for path in (folder / FILE, (above.parent if above.name == "nodes" else above) / FILE):
-        if path.exists():
-            return read_toml(path, Radio)
-    return Radio()
+    return read_toml(path, Radio) if (path := radio_file(folder)) else Radio()
 
 
 def read_keys(folder: Path) -> tuple[str, str]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
-from hw import tools
+from hw import programs, tools
 from onboard.cli import ENTRY_POINTS
 
 HOME = "opt/hedgehop/current"
@@ -69,7 +69,7 @@ def dependencies(platform: Platform, extras: set[str]) -> Path:
             target = ("--python-version", platform.python, "--python-platform", f"{ARCHES[platform.arch]}-{GLIBC}")
             options = ("--quiet", "--no-cache", "--no-python-downloads", "--only-binary=:all:", f"--target={work}/lib")
             remedy = "run this once with a network, or name a folder of wheels in UV_FIND_LINKS"
-            tools.run(
+            programs.run(
                 find_uv_bin(), "pip", "install", f"--python={sys.executable}", *target, *options, *wanted, remedy=remedy
             )
             Path(work, "lib").rename(folder)

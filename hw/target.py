@@ -6,13 +6,12 @@ import json
 import os
 import re
 import struct
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from hw import tools
-from hw.progress import CHUNK, progress, write_sparsely
+from hw import programs, tools
+from hw.copying import CHUNK, progress, write_sparsely
 from onboard.errors import UserError
 
 SECTOR = 512
@@ -45,7 +44,7 @@ def label(name: str) -> bytes:
 def at_stake(path: Path) -> str | None:
     """What writing to `path` would erase, in words. Raises if it must not be written at all."""
     if path.is_block_device():
-        listing = tools.run("lsblk", "-Jb", "--tree", "-o", _COLUMNS, path.resolve(), remedy="insert the card")
+        listing = programs.run("lsblk", "-Jb", "--tree", "-o", _COLUMNS, path.resolve(), remedy="insert the card")
         return describe_device(json.loads(listing)["blockdevices"][0]) + _whose(path)
     if path.suffix.lower() in _PACKED:
         raise UserError(f"{path} would not be compressed: name an .img file")
@@ -80,16 +79,12 @@ def write(path: Path, contents: Contents) -> None:
     if path.is_block_device():
         _write_device(path, contents)
         return
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
-        draft = Path(folder, "draft")
-        draft.touch(0o600)  # it holds keys
-        with draft.open("r+b") as file:
-            for offset, chunk in contents.chunks("writing"):
-                file.seek(offset)
-                write_sparsely(file, chunk)
-            file.truncate(contents.size)
-            verify(file, contents, path)
-        draft.replace(path)
+    with tools.drafting(path) as draft, draft.open("r+b") as file:
+        for offset, chunk in contents.chunks("writing"):
+            file.seek(offset)
+            write_sparsely(file, chunk)
+        file.truncate(contents.size)
+        verify(file, contents, path)
 
 
 def _write_device(path: Path, contents: Contents) -> None:

@@ -1,43 +1,12 @@
-"""Running the system's own programs."""
+"""Making the files that go to another machine."""
 
 import contextlib
 import os
-import shutil
-import subprocess
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from onboard.errors import UserError
-
-PACKAGES = {
-    "apt-get": "apt",
-    "debugfs": "e2fsprogs",
-    "dpkg-deb": "dpkg",
-    "ip": "iproute2",
-    "lsblk": "util-linux",
-    "mcopy": "mtools",
-    "mdir": "mtools",
-    "mke2fs": "e2fsprogs",
-    "mksquashfs": "squashfs-tools",
-    "wpa_supplicant": "wpasupplicant",
-}
-
-
-def find(program: str) -> str:
-    path = shutil.which(program, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"]))
-    if path is None:
-        raise UserError(f"{program} is not installed: apt install {PACKAGES.get(program, program)}")
-    return path
-
-
-def run(program: str, *arguments: object, remedy: str, cwd: Path | None = None, stdin: bytes = b"") -> bytes:
-    """The program's output. If it fails, the error quotes its last words and adds `remedy`."""
-    command = [find(program), *map(str, arguments)]
-    done = subprocess.run(command, input=stdin, capture_output=True, cwd=cwd, env=os.environ | {"LC_ALL": "C"})
-    if done.returncode:
-        words = " ".join((done.stderr or done.stdout).decode(errors="replace").split())[-300:]
-        raise UserError(f"{Path(program).name} failed ({words}): {remedy}")
-    return done.stdout
+from groundstation.folders import disk_errors
 
 
 def cache() -> Path:
@@ -60,13 +29,20 @@ def link_tree(root: Path, links: dict[str, str]) -> None:
 
 
 @contextlib.contextmanager
-def building() -> Iterator[None]:
-    """What we make must be readable on the other machine whatever this user's umask, and disks fill up."""
+def building() -> Iterator[Path]:
+    """A folder to work in. What we make must be readable on the other machine, whatever this user's umask."""
     umask = os.umask(0o022)
     try:
-        yield
-    except OSError as error:
-        remedy = "use sudo" if isinstance(error, PermissionError) else "check that path and the free space"
-        raise UserError(f"cannot use {error.filename or 'the disk'} ({error.strerror or error}): {remedy}") from error
+        with disk_errors(), tempfile.TemporaryDirectory(dir=cache()) as work:
+            yield Path(work)
     finally:
         os.umask(umask)
+
+
+@contextlib.contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """An empty file that takes the place of `path` if the block ends well. It is private, since it will hold keys."""
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
+        (draft := Path(folder, "draft")).touch(0o600)
+        yield draft
+        draft.replace(path)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from groundstation.folders import RADIO_FILE, radio_file
 from hw import iw, radio
 from onboard.config import Config
 from onboard.drivers.kernel import find_interface
@@ -44,7 +45,7 @@ def check(folder: Path, config: Config, interface: str, others: int | None) -> I
         else:
             yield Finding("encryption", "no-go", "none seen", "use 802.11s with SAE, and run this check as root")
     if device := iw.find(interface):
-        yield from _settings(device, wanted if (folder / radio.FILE).exists() else None, others)
+        yield from _settings(device, wanted if radio_file(folder) else None, others)
 
 
 def _settings(device: iw.Device, wanted: radio.Radio | None, others: int | None) -> Iterator[Finding]:
@@ -52,9 +53,9 @@ def _settings(device: iw.Device, wanted: radio.Radio | None, others: int | None)
     driver = (INTERFACES / name / "device/driver").resolve().name
     if wanted and wanted.mhz not in iw.abilities(iw.iw(device.phy, "info")).free_mhz:
         found = f"may not use channel {wanted.channel} in country {wanted.country}"
-        yield Finding("radio", "no-go", found, f"change `channel` or `country` in {radio.FILE}")
+        yield Finding("radio", "no-go", found, f"change `channel` or `country` in {RADIO_FILE}")
     elif not device.mhz or (wanted and (device.mode, device.mhz) != (iw.MODES.get(wanted.mode), wanted.mhz)):
-        yield Finding("radio", "no-go", f"{name} {found}, unlike {radio.FILE}" if device.mhz else found, _RESTART)
+        yield Finding("radio", "no-go", f"{name} {found}, unlike {RADIO_FILE}" if device.mhz else found, _RESTART)
     elif device.mode == iw.MODES["mesh"] and iw.iw("dev", name, "get", "mesh_param", "mesh_fwding").split()[-1] != "0":
         remedy = f"iw dev {name} set mesh_param mesh_fwding=0"
         yield Finding("radio", "no-go", "802.11s forwards by itself, which hides the real hops", remedy)
@@ -68,7 +69,7 @@ def _settings(device: iw.Device, wanted: radio.Radio | None, others: int | None)
     else:
         yield Finding("radio", "ok", found)
     if wanted and wanted.country == radio.WORLD:
-        yield Finding("country", "warning", "not set, which limits power", f"set `country` in the fleet's {radio.FILE}")
+        yield Finding("country", "warning", "not set, which limits power", f"set `country` in the fleet's {RADIO_FILE}")
     yield _power_saving(device)
 
 

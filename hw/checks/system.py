@@ -13,14 +13,11 @@ from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Any
 
-from cryptography import x509
-
 from hw.keys import check_keys
 from onboard.config import Config
 from onboard.drivers import firewall, netlink
 from onboard.drivers.rtnetlink import Rtnetlink
 from onboard.drivers.runtime import RuntimeTrial
-from onboard.files import read_text
 from onboard.findings import Finding
 
 LEAST_FREE_BYTES = 20_000_000  # for models and state
@@ -75,12 +72,12 @@ def forwarding(config: Config, interface: str) -> Iterator[Finding]:
         yield Finding("firewall", "ok", "lets the mesh's packets through")
 
 
-def keys(folder: Path) -> Iterator[Finding]:
-    check_keys(folder)
+def keys(folder: Path, config: Config) -> Iterator[Finding]:
+    check_keys(folder, config.node)
     yield Finding("keys", "ok", "whole")
 
 
-def address(folder: Path, config: Config, interface: str, status: dict[str, Any] | None) -> Iterator[Finding]:
+def address(config: Config, interface: str, status: dict[str, Any] | None) -> Iterator[Finding]:
     own, prefix = config.address(config.node), IPv4Network(config.prefix)
     with contextlib.closing(Rtnetlink()) as kernel_tables:
         link = kernel_tables.link(interface)
@@ -90,15 +87,12 @@ def address(folder: Path, config: Config, interface: str, status: dict[str, Any]
             for r in kernel_tables.routes()
             if not r.ours and r.ifindex not in mesh and r.destination.subnet_of(prefix)
         ]
-    issued_to = x509.load_pem_x509_certificate(read_text(folder / "keys/tls.crt").encode()).subject.rfc4514_string()
-    own_card = "flash each machine from its own folder"
     if rivals:
         found = f"{rivals[0].destination} on {socket.if_indextoname(rivals[0].ifindex or 0)} lies inside {prefix}"
         yield Finding("address", "no-go", found, "move that network, or give the fleet another `prefix`")
-    elif issued_to != f"CN={config.node}":
-        yield Finding("address", "no-go", f"this is node {config.node}, with the keys of {issued_to[3:]}", own_card)
     elif status and status["counters"].get("dropped_own_id"):
-        yield Finding("address", "no-go", f"another machine was heard using {own}: a cloned card", own_card)
+        found = f"another machine was heard using {own}: a cloned card"
+        yield Finding("address", "no-go", found, "flash each machine from its own folder")
     elif status and status["counters"].get("dropped_forged") and not status["neighbours"]:
         found = "it hears only machines with other keys"
         yield Finding("address", "warning", found, "after a rekey, copy its `keys` from the fleet's folder again")

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from groundstation.folders import disk_errors
 from hw import radio
 from hw.checks import autopilot, link, system
 from onboard import config, findings
@@ -29,14 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tell-station", action="store_true", help="also leave the findings in DIR/state for the agent to send")
 
 
+@disk_errors()
 def run(args: argparse.Namespace) -> int:
     found = list(examine(args.folder, config.load(args.folder, args)))
     go = findings.Checkup(1, found).go
     if args.tell_station:
-        try:
-            write_atomic(args.folder / "state" / findings.FILE, findings.encode(found), 0o644)
-        except OSError as error:
-            raise UserError(f"cannot write to {args.folder / 'state'} ({error.strerror}): start the agent") from error
+        write_atomic(args.folder / "state" / findings.FILE, findings.encode(found), 0o644)
     report({"verdict": "go" if go else "no-go", "findings": msgspec.to_builtins(found)}, args.json)
     return 0 if go else 1
 
@@ -53,8 +52,8 @@ def examine(folder: Path, settings: config.Config) -> Iterator[Finding]:
         "onnxruntime": system.runtime(),
         "kernel": system.kernel(),
         "radio": link.check(folder, settings, interface, len(status["routes"]) if status else None),
-        "keys": system.keys(folder),
-        "address": system.address(folder, settings, interface, status),
+        "keys": system.keys(folder, settings),
+        "address": system.address(settings, interface, status),
         "clock": system.clock(),
         "disk": system.disk(folder, settings),
     }

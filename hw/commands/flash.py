@@ -1,7 +1,6 @@
 """`hedgehop flash`: write one machine's card, or a whole fleet's."""
 
 import argparse
-import tempfile
 from importlib import metadata
 from pathlib import Path
 from typing import Literal
@@ -38,12 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if not args.image.is_file():
-        raise UserError(f"{args.image} is not a file: download 64-bit Raspberry Pi OS Lite and name it")
-    if args.to.exists() and args.to.samefile(args.image):
-        raise UserError("--to is the image itself: name another file")
-    with tools.building(), tempfile.TemporaryDirectory(dir=tools.cache()) as work:
-        (_flash_fleet if (Fleet(args.folder).station / ROSTER).exists() else _flash_one)(args, Path(work))
+    with tools.building() as work:
+        if not args.image.is_file():
+            raise UserError(f"{args.image} is not a file: download 64-bit Raspberry Pi OS Lite and name it")
+        if args.to.exists() and args.to.samefile(args.image):
+            raise UserError("--to is the image itself: name another file")
+        (_flash_fleet if (Fleet(args.folder).station / ROSTER).exists() else _flash_one)(args, work)
 
 
 def _flash_one(args: argparse.Namespace, work: Path) -> None:

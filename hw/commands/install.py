@@ -3,10 +3,9 @@
 import argparse
 import shutil
 import tarfile
-import tempfile
 from pathlib import Path
 
-from hw import release, tools
+from hw import programs, release, tools
 from hw.machine import Machine
 from onboard.errors import UserError
 
@@ -21,19 +20,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    with tools.building(), tempfile.TemporaryDirectory(dir=tools.cache()) as work:
+    with tools.building() as work:
         machine = Machine(args.folder, args.learner)
         name = f"hedgehop-{machine.name}"
         path = args.to or Path(f"{name}.tar")
         if path.suffix != ".tar" or not path.parent.is_dir() or (path.exists() and not path.is_file()):
             raise UserError(f"{path} cannot be the package: name a .tar file in a folder that exists")
-        _lay_out(Path(work, name), machine, release.Platform(args.arch, args.python))
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as drafts:
-            draft = Path(drafts, "draft")
-            draft.touch(0o600)  # it holds keys
-            with tarfile.open(draft, "w") as package:
-                package.add(Path(work, name), name, filter=_owned_by_root)
-            draft.replace(path)
+        _lay_out(work / name, machine, release.Platform(args.arch, args.python))
+        with tools.drafting(path) as draft, tarfile.open(draft, "w") as package:
+            package.add(work / name, name, filter=_owned_by_root)
     print(f"radio: {machine.radio.summary()}")
     print(f"{path} holds {machine.name}'s keys. On that machine: tar xf {path.name} && sudo {name}/install")
 
@@ -42,8 +37,8 @@ def _lay_out(folder: Path, machine: Machine, platform: release.Platform) -> None
     release.build(folder, platform, machine.extras)
     machine.write(folder / "machine")
     tools.write_tree(folder / "system", release.system_files(machine.command, machine.interface))
-    programs = ["ip", *(["iw", "wpa_supplicant"] if machine.radio.mode != "ethernet" else [])]
-    packages = [f"{p}:{tools.PACKAGES.get(p, p)}" for p in programs + ["mosquitto"] * machine.is_station]
+    wanted = ["ip", *(["iw", "wpa_supplicant"] if machine.radio.mode != "ethernet" else [])]
+    packages = [f"{p}:{programs.package(p)}" for p in wanted + ["mosquitto"] * machine.is_station]
     needs = f"arch={platform.arch}\npython={platform.python}\nprograms='{' '.join(packages)}'\n"
     tools.write_tree(folder, {"needs": f"{needs}enabled='{' '.join(release.ENABLED)}'\n"})
     Path(shutil.copy(release.SYSTEM / "install", folder)).chmod(0o755)

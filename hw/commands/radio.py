@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from hw import iw, radio, tools
+from hw import iw, programs, radio
 from onboard import config
 from onboard.drivers.systemd import notify
 from onboard.errors import UserError
@@ -77,35 +77,40 @@ def _joined(name: str, wanted: radio.Radio, mesh_id: str, key: str) -> Iterator[
     with tempfile.NamedTemporaryFile("w", dir=os.environ.get("RUNTIME_DIRECTORY")) as file:
         file.write(wanted.supplicant_config(mesh_id, key))
         file.flush()
-        with subprocess.Popen([tools.find("wpa_supplicant"), "-Dnl80211", "-i", name, "-c", file.name]) as supplicant:
+        with subprocess.Popen(
+            [programs.find("wpa_supplicant"), "-Dnl80211", "-i", name, "-c", file.name]
+        ) as supplicant:
             try:
-                _wait_to_join(name, wanted, supplicant)
-                _tune(name, wanted)
+                _tune(_wait_to_join(name, wanted, supplicant), wanted)
                 yield supplicant
             finally:
                 supplicant.terminate()
 
 
-def _wait_to_join(name: str, wanted: radio.Radio, supplicant: "subprocess.Popen[bytes]") -> None:
+def _wait_to_join(name: str, wanted: radio.Radio, supplicant: "subprocess.Popen[bytes]") -> iw.Device:
     deadline = time.monotonic() + JOIN_S
     while not ((device := iw.find(name)) and (device.mode, device.mhz) == (iw.MODES[wanted.mode], wanted.mhz)):
         if supplicant.poll() is not None or time.monotonic() > deadline:
             raise UserError(f"{name} did not start on channel {wanted.channel}: see `hedgehop doctor`")
         time.sleep(LOOK_S)
+    return device
 
 
-def _tune(name: str, wanted: radio.Radio) -> None:
+def _tune(device: iw.Device, wanted: radio.Radio) -> None:
     """Joining resets these, so they come after it."""
-    extras: list[tuple[object, ...]] = [("mcast_rate", wanted.multicast_mbps)]
+    change = ("dev", device.name, "set")
+    extras: list[tuple[object, ...]] = [(*change, "mcast_rate", wanted.multicast_mbps)]
     if wanted.mode == "mesh":
-        iw.iw("dev", name, "set", "mesh_param", "mesh_fwding=0", "mesh_power_mode=active")
-        extras.append(("mesh_param", "mesh_nolearn=1"))  # send to a neighbour without asking for a path; Linux 5.9
-    for setting in extras:
+        iw.iw(*change, "mesh_param", "mesh_fwding=0", "mesh_power_mode=active")
+        extras.append((*change, "mesh_param", "mesh_nolearn=1"))  # send without asking for a path; Linux 5.9
+    if wanted.distance_m:
+        extras.append((device.phy, "set", "distance", wanted.distance_m))
+    for words in extras:
         try:
-            iw.iw("dev", name, "set", *setting)
+            iw.iw(*words)
         except UserError as error:
-            print(f"{name} goes on without {setting}: {error}", flush=True)
+            print(f"going on without `iw {' '.join(map(str, words))}`: {error}", flush=True)
 
 
 def _link(name: str, *change: str) -> None:
-    tools.run("ip", "link", "set", "dev", name, *change, remedy="check `interface` in config.toml, and run as root")
+    programs.run("ip", "link", "set", "dev", name, *change, remedy="check `interface` in config.toml, and run as root")

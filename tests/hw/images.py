@@ -4,7 +4,8 @@ import json
 import os
 import subprocess
 
-from hw.tools import find, link_tree, write_tree
+from hw.programs import find
+from hw.tools import link_tree, write_tree
 
 MIB = 1 << 20
 SYS_MODS = "usr/lib/raspberrypi-sys-mods"

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
+from unittest import mock
 
 import pytest
 from pymavlink.dialects.v20 import ardupilotmega as mavlink
@@ -16,7 +17,7 @@ from hw.checks import autopilot, link, system
 from hw.tools import link_tree
 from onboard import config, findings
 from onboard.drivers.health import Health
-from onboard.errors import Rejected
+from onboard.errors import Rejected, UserError
 
 HEDGEHOP = f"{sys.executable} -c 'import sys, onboard.cli; sys.exit(onboard.cli.main())'"
 LINK = "ip link add mesh0 type veth peer name far; ip link set mesh0 up; ip link set far up; ip link set lo up"
@@ -94,9 +95,9 @@ def test_a_clone_and_docker_are_no_go_and_the_agent_stops_relaying(fleet, tmp_pa
 
 
 def test_keys_of_another_drone_are_no_go(fleet):
-    shutil.copy(fleet.drone(2) / "keys/tls.crt", fleet.drone(1) / "keys")
-    (finding,) = system.address(fleet.drone(1), config.load(fleet.drone(1)), "lo", None)
-    assert finding.level == "no-go"
+    shutil.copytree(fleet.drone(2) / "keys", fleet.drone(1) / "keys", dirs_exist_ok=True)
+    with pytest.raises(UserError, match="node 1, with the keys of node 2"):
+        list(system.keys(fleet.drone(1), config.load(fleet.drone(1))))
 
 
 def test_a_runtime_that_crashes_does_not_take_doctor_with_it(tmp_path, monkeypatch):
@@ -144,6 +145,16 @@ def test_a_chips_peer_limit_is_held_against_the_fleet(tmp_path, monkeypatch, oth
     monkeypatch.setattr(link, "INTERFACES", tmp_path)
     monkeypatch.setattr(iw, "iw", lambda *words: "0" if "mesh_fwding" in words else "active")
     assert next(link._settings(iw.Device("mesh0", "phy#0", "mesh point", 2437), None, others)).level == level
+
+
+def test_a_radio_is_held_against_the_fleets_settings_too(fleet, monkeypatch):
+    (fleet.folder / "radio.toml").write_text("channel = 11")
+    monkeypatch.setattr(link, "find_interface", mock.Mock())
+    monkeypatch.setattr(link, "Wifi", mock.Mock())
+    monkeypatch.setattr(iw, "find", lambda name: iw.Device(name, "phy#0", "mesh point", 2437))
+    monkeypatch.setattr(iw, "iw", lambda *words: "* 2462 MHz [11]" if "info" in words else "active")
+    found = link.check(fleet.station, config.load(fleet.station), "mesh0", None)
+    assert [f.found for f in found if f.level == "no-go"] == ["mesh0 mesh point at 2437 MHz, unlike radio.toml"]
 
 
 def test_only_fresh_findings_go_to_the_station_and_systemd_hears_the_agent(fleet, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 import io
 import lzma
 import os
+import shutil
 
 import pytest
 import tomlkit
@@ -9,7 +10,10 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from hw import card as cards
 from hw import target
+from hw.machine import Machine
+from onboard import config
 from onboard.errors import UserError
+from onboard.links.experts import SHIPPED
 from tests.hw import images
 
 pytestmark = pytest.mark.usefixtures("offline")
@@ -165,7 +169,9 @@ def test_a_stations_card_is_wiped_before_it_flies(flash, fleet, loop_device, mon
     [
         ("keys/node.key", None, "node.key"),
         ("keys/tls.key", None, "missing"),
-        ("keys/ca.crt", "cut short", "damaged"),
+        ("keys/ca.crt", "cut short", "not a PEM certificate"),
+        ("config.toml", "version = 1\nnode = 2", "with the keys of node 1"),
+        ("config.toml", 'version = 1\nnode = 1\nmodels = "state"', "cannot read the model"),
         ("config.toml", 'version = 1\nnode = 1\nmavlink = "/dev/ttyAMA0"', "not the URL of a port"),
         ("config.toml", 'version = 1\nnode = 1\nrouter = "hedgehog"', "no router"),
     ],
@@ -174,6 +180,16 @@ def test_a_folder_whose_agent_would_not_start_makes_no_card(flash, fleet, name, 
     path = fleet.drone(1) / name
     path.write_text(text) if text else path.unlink()
     assert complaint in flash(status=1)
+
+
+@pytest.mark.parametrize("setting", ["{}", "../1/mine"])
+def test_models_arrive_whole_wherever_they_lay_on_the_laptop(fleet, tmp_path, setting):
+    mine = shutil.copytree(SHIPPED, fleet.drone(1) / "mine")
+    (mine / "private.json").touch()
+    (fleet.drone(1) / "config.toml").write_text(f"version = 1\nnode = 1\nmodels = '{setting.format(mine)}'")
+    Machine(fleet.drone(1)).write(arrived := tmp_path / "arrived")
+    assert config.load(arrived).models == str(arrived / "models")
+    assert set(os.listdir(arrived / "models")) == set(os.listdir(SHIPPED))
 
 
 def test_outputs_that_would_mislead_are_refused(flash, hedgehop, fleet, tmp_path):

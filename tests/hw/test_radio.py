@@ -1,6 +1,7 @@
 import pytest
 
-from hw import iw
+from hw import iw, radio
+from hw.commands.radio import _tune
 from hw.machine import Machine
 from onboard.errors import UserError
 
@@ -59,3 +60,17 @@ def test_a_machines_own_settings_come_before_the_fleets(fleet):
     (fleet.folder / "radio.toml").write_text("channel = 1")
     (fleet.drone(2) / "radio.toml").write_text("channel = 11")
     assert [Machine(f).radio.mhz for f in (fleet.station, fleet.drone(1), fleet.drone(2))] == [2412, 2412, 2462]
+
+
+def test_tuning_goes_on_past_a_setting_that_the_driver_lacks(monkeypatch, capsys):
+    asked = []
+
+    def driver(*words):
+        asked.append(" ".join(map(str, words)))
+        if "mcast_rate" in words:
+            raise UserError("not supported")
+
+    monkeypatch.setattr(iw, "iw", driver)
+    _tune(iw.Device("mesh0", "phy#1", "mesh point", 2437), radio.Radio(distance_m=1500))
+    assert asked[-1] == "phy#1 set distance 1500"
+    assert "without `iw dev mesh0 set mcast_rate 12`" in capsys.readouterr().out

@@ -1,4 +1,4 @@
-"""What the long copies share."""
+"""What copies of gigabytes share: a progress bar, and holes in place of zeros."""
 
 import os
 from typing import BinaryIO, NoReturn
