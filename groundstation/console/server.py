@@ -1,4 +1,4 @@
-"""The console's listening socket, token and certificate. The web framework loads only when a browser first comes."""
+"""The console's listening socket and token. The web framework loads only when a browser first comes."""
 
 import contextlib
 import logging
@@ -7,19 +7,12 @@ import re
 import secrets
 import select
 import socket
-import ssl
 import threading
-from ipaddress import IPv4Address
 from pathlib import Path
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
-
-from groundstation.certificates import ALWAYS, NEVER
 from groundstation.console.console import Console
 from groundstation.console.settings import ADDRESS_FILE, CONSOLE_FOLDER, ConsoleSettings
+from groundstation.console.tls import certificate_file
 from onboard.errors import UserError
 from onboard.files import write_atomic, write_if_changed
 
@@ -35,7 +28,7 @@ class Server:
     def __init__(self, console: Console, settings: ConsoleSettings) -> None:
         self._console, self._settings, self._folder = console, settings, console.folder / CONSOLE_FOLDER
         self._token = _token(self._folder / "token")
-        self._certificate = _certificate(console.folder, settings) if settings.tls else None
+        self._certificate = certificate_file(console.folder, settings) if settings.tls else None
         self._listener = listen(settings.host, settings.port)
         self.origin = f"{'https' if settings.tls else 'http'}://{settings.host}:{self._listener.getsockname()[1]}"
         self.address = f"{self.origin}/?token={self._token}"
@@ -87,32 +80,3 @@ def _token(path: Path) -> str:
     token = secrets.token_urlsafe(24)
     write_atomic(path, token.encode())
     return token
-
-
-def _certificate(station: Path, settings: ConsoleSettings) -> Path:
-    path = station / (settings.certificate or CONSOLE_FOLDER / f"{settings.host}.pem")
-    if not (settings.certificate or path.exists()):
-        write_atomic(path, _self_signed(settings))
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(path, password="")
-        fingerprint = x509.load_pem_x509_certificate(path.read_bytes()).fingerprint(hashes.SHA256())
-    except (OSError, ValueError) as error:
-        raise UserError(f"{path} is not a PEM certificate with its key: replace or delete it") from error
-    log.info("the console's certificate has the SHA-256 fingerprint %s", fingerprint.hex())
-    return path
-
-
-def _self_signed(settings: ConsoleSettings) -> bytes:
-    """Browsers do not take the fleet's Ed25519 certificates."""
-    key = ec.generate_private_key(ec.SECP256R1())
-    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Hedgehop console")])
-    names = [x509.IPAddress(IPv4Address(settings.host)), *map(x509.DNSName, settings.names)]
-    certificate = (
-        x509.CertificateBuilder(subject, subject, key.public_key(), x509.random_serial_number(), ALWAYS, NEVER)
-        .add_extension(x509.SubjectAlternativeName(names), critical=False)
-        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    return certificate.public_bytes(pem) + secret

@@ -5,7 +5,7 @@ The saved counts are binned by `gain_db`, so it is kept apart from the first gue
 """
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from onboard import reports
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]  # a forecast uses single precision
 
 FILE = "radio"
 DB_PER_DECADE = 25.0  # between free space and ground clutter

@@ -24,6 +24,10 @@ def simple(jump_id, command, *params):
     return {"type": "SimpleItem", "command": command, "frame": 3, "doJumpId": jump_id, "params": list(params)}
 
 
+def scan(*items, kind="survey"):
+    return {"type": "ComplexItem", "complexItemType": kind, "TransectStyleComplexItem": {"Items": items}}
+
+
 def plan(*items):
     mission = {"items": items, "plannedHomePosition": HOME, "hoverSpeed": 5, "cruiseSpeed": 15, "vehicleType": 2}
     return json.dumps({"fileType": "Plan", "version": 1, "mission": mission})
@@ -55,8 +59,9 @@ def test_the_same_mission_as_other_tools_save_it(saved, tmp_path):
 @pytest.mark.parametrize("kind", ["survey", "CorridorScan"])
 def test_a_scan_is_flown_without_its_camera_items_and_jumps_still_hit(kind):
     items = [simple(11, 16, 0, 0, 0, None, *NORTH, 40), simple(12, 206, *[1] * 7), simple(13, 16, *[0] * 4, *EAST, 40)]
-    scan = {"type": "ComplexItem", "complexItemType": kind, "TransectStyleComplexItem": {"Items": items}}
-    mission = parse_mission(plan(simple(10, 530, *[None] * 7), scan, simple(14, 177, 11, 2, *[0] * 5)), "a")
+    mission = parse_mission(
+        plan(simple(10, 530, *[None] * 7), scan(*items, kind=kind), simple(14, 177, 11, 2, *[0] * 5)), "a"
+    )
     assert [item.command for item in mission.items] == [16, TAKEOFF, 16, 16, 177]
     assert mission.items[-1].params[0] == 2
     assert [leg.item for leg in mission.legs] == [0, 0, 2, 4, 2, 4, 2, 4]
@@ -87,6 +92,7 @@ def test_an_endless_mission_is_followed_for_an_hour(last):
         (waypoints(*ROWS)[:-9], "line 7 does not have 12 columns"),
         (waypoints(*ROWS, home=(0, 0, 0)), "item 0: home is not set"),
         (plan({"type": "ComplexItem", "complexItemType": "StructureScan"}), "item 1: .* StructureScan"),
+        (plan(scan(scan(simple(1, 22, *[9] * 7)))), "item 1: .* no waypoints"),
         (plan(simple(1, 22, 0, 0)), "item 1 does not have seven"),
         (plan(simple(1, "22")), "item 1: Expected `int"),
         (plan()[:-5], "cut short"),

@@ -9,8 +9,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from cryptography import x509
 
+from groundstation.console.settings import ConsoleSettings
 from groundstation.console.tiles import Tiles
+from groundstation.console.tls import certificate_file
 from onboard.errors import UserError
 
 HEDGEHOP = Path(sys.executable).with_name("hedgehop")
@@ -86,7 +89,7 @@ from groundstation.console.settings import ConsoleSettings
 
 folder = pathlib.Path(sys.argv[1])
 server = Server(Console(folder, *[None] * 4), ConsoleSettings(host="192.0.2.1"))
-trust = ssl.create_default_context(cafile=folder / "state/console/192.0.2.1.pem")
+trust = ssl.create_default_context(cafile=next(folder.glob("state/console/*.pem")))
 connection = http.client.HTTPSConnection("192.0.2.1", 8770, context=trust)
 connection.request("GET", server.address.removeprefix(server.origin))
 print(server.origin, connection.getresponse().headers["set-cookie"])
@@ -99,6 +102,14 @@ def test_an_operator_network_gets_tls(field):
     output = subprocess.check_output(command, text=True, timeout=120)
     assert output.startswith("https://192.0.2.1:8770")
     assert "Secure" in output
+
+
+def test_the_certificate_is_kept_until_a_name_is_added(field):
+    first, again, renamed = (
+        certificate_file(field.folder, ConsoleSettings(names=names)).read_bytes() for names in [(), (), ("laptop",)]
+    )
+    listed = x509.load_pem_x509_certificate(renamed).extensions.get_extension_for_class(x509.SubjectAlternativeName)
+    assert first == again and x509.DNSName("laptop") in listed.value
 
 
 def test_tiles_are_flipped_and_vector_files_refused(tmp_path):
