@@ -59,7 +59,9 @@ def test_install_upgrade_go_back_and_remove(install, system):
     second = current.resolve()
     assert not first.exists()
 
+    (folder / "keys/fleet.key").write_text("rekeyed by hand")
     assert "the one before it is back" in install(note="broken").stderr
+    assert (folder / "keys/fleet.key").read_text() == "rekeyed by hand"
     assert list(current.parent.glob("release-*")) == [second] == [current.resolve()]
     assert "second" in (folder / "config.toml").read_text() and (folder / "state/model").read_text() == "learned"
     assert (system / "etc/systemd/system/hedgehop.service").exists()
