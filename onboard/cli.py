@@ -58,6 +58,11 @@ def main(argv: list[str] | None = None) -> int:
     except BrokenPipeError:  # as in `hedgehop status | head`; Python would complain again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except OSError as error:
+        if not error.filename:
+            raise
+        print(f"hedgehop: cannot use {error.filename} ({error.strerror}): check that path", file=sys.stderr)
+        return 1
 
 
 def _dispatch(argv: list[str]) -> int:

@@ -35,6 +35,12 @@ def test_a_wrong_folder_gives_one_line(tmp_path, capsys, command, named):
     assert named in line
 
 
+def test_a_path_that_cannot_be_looked_into_gives_one_line(tmp_path, capsys):
+    assert cli.main(["node", str(tmp_path / ("x" * 300))]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "File name too long" in line
+
+
 @pytest.mark.parametrize("argv", [["fly"], ["status"], ["node", ".", "--signal-port", "x"]])
 def test_wrong_arguments_give_one_line(capsys, argv):
     with pytest.raises(SystemExit, match="2"):
