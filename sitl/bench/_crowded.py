@@ -27,7 +27,7 @@ class Crowded(Testbed):
         self.stop_router(1)
         self.wait_for(lambda: (self.ground() or {}).get("mqtt", {}).get("connected"), "ground services", BOOT_TIMEOUT_S)
         machine.shell(f"ip address add {machine.address}/16 dev {INTERFACE}")
-        command = [sys.executable, "-m", "sitl.bench._crowd", fleet.folder, str(self._drones)]
+        command = [sys.executable, "-m", "sitl.bench._crowd", str(fleet.folder), str(self._drones)]
         self.crowd = self.processes[1] = machine.spawn(command)
         self.wait_for(lambda: self.events("logged_in"), "the drones to log in", BOOT_TIMEOUT_S)
 

@@ -34,6 +34,7 @@ SNAPSHOT_PERIOD_S = 0.2
 SNAPSHOT_SHARE = 0.03  # of a core; in a large swarm, tables are read less often
 
 T = TypeVar("T")
+Bed = TypeVar("Bed", bound="Testbed")
 
 
 class Testbed:
@@ -68,7 +69,7 @@ class Testbed:
         self._keep_logs, self._make_autopilot = logs, autopilot
         self._scorer = Scorer(self.world)
 
-    def __enter__(self) -> "Testbed":
+    def __enter__(self: Bed) -> Bed:
         with contextlib.ExitStack() as stack:
             scratch = stack.enter_context(scratch_folder())
             self.logs = _log_folder(self._keep_logs or scratch.path / "logs")

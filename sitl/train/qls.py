@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     cut = round(len(rows) * (1 - HELD_OUT_SHARE))  # rows are in order of flight, so the last flights are held out
     rng = np.random.default_rng(args.seed)
     drawn = (part[rng.permutation(len(part))[:MAX_SAMPLES]] for part in (rows[:cut], rows[cut:]))
-    training, held_out = (part / np.float32(255) for part in drawn)
+    training, held_out = (np.divide(part, 255, dtype=np.float32) for part in drawn)
     command = f"hedgehop train qls {source} --seed {args.seed}"
     with working("training"):
         return {"out": str(args.out)} | offline.make(training, held_out, args.out, command, args.seed)
