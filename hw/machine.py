@@ -1,7 +1,6 @@
 """One machine's folder, as it is to arrive on that machine."""
 
 import hashlib
-import pkgutil
 from pathlib import Path
 
 import msgspec
@@ -10,17 +9,15 @@ import tomlkit
 from groundstation.folders import RADIO_FILE
 from groundstation.roster import ROSTER
 from groundstation.selection import SHIPPED as SELECTOR
-from groundstation.settings import Settings
 from hw import radio
 from hw.keys import check_keys
+from hw.settings import check_settings
 from onboard import config
 from onboard.drivers.port import parse_url
 from onboard.errors import UserError
 from onboard.files import read_text
 from onboard.host import STATION
-from onboard.links.experts import SHIPPED, read_model
-from onboard.links.learned import Learned
-from onboard.links.policies import ROUTERS
+from onboard.links.experts import SHIPPED
 
 MODELS = "models"  # where they lie in its folder on arrival, wherever they came from
 
@@ -40,7 +37,9 @@ class Machine:
         if not self.is_station and (folder / ROSTER).exists():
             raise UserError(f"{folder} holds the station's roster, which must not fly: use a folder under nodes/")
         check_keys(folder, settings.node)
-        _check_settings(settings)
+        check_settings(settings)  # what would stop the agent must show here, since nobody logs in to a card
+        if settings.mavlink:
+            parse_url(settings.mavlink)
 
         text = tomlkit.parse(read_text(folder / "config.toml"))
         text["interface"] = self.interface
@@ -66,18 +65,6 @@ class Machine:
             (folder / name).touch(0o600)
             (folder / name).write_bytes(data)
         folder.chmod(0o700)
-
-
-def _check_settings(settings: config.Config) -> None:
-    """What would stop the agent must show here, since nobody logs in to a card."""
-    if settings.router not in ROUTERS:
-        raise UserError(f"there is no router {settings.router!r}: set `router` to one of {', '.join(ROUTERS)}")
-    if settings.models and issubclass(policy := pkgutil.resolve_name(ROUTERS[settings.router]), Learned):
-        read_model(Path(settings.models), policy.model, policy.columns)
-    if settings.mavlink:
-        parse_url(settings.mavlink)
-    if settings.node == STATION:
-        Settings.of(settings)
 
 
 def _models(folder: Path) -> list[Path]:

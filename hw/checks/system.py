@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from hw.keys import check_keys
+from hw.settings import check_settings
 from onboard.config import Config
 from onboard.drivers import firewall, netlink
 from onboard.drivers.rtnetlink import Rtnetlink
@@ -70,6 +71,11 @@ def forwarding(config: Config, interface: str) -> Iterator[Finding]:
         yield Finding("firewall", "no-go", found, firewall.remedy(table, interface))
     else:
         yield Finding("firewall", "ok", "lets the mesh's packets through")
+
+
+def settings(config: Config) -> Iterator[Finding]:
+    check_settings(config)
+    yield Finding("settings", "ok", f"router {config.router}")
 
 
 def keys(folder: Path, config: Config) -> Iterator[Finding]:

@@ -52,6 +52,7 @@ def examine(folder: Path, settings: config.Config) -> Iterator[Finding]:
         "onnxruntime": system.runtime(),
         "kernel": system.kernel(),
         "radio": link.check(folder, settings, interface, len(status["routes"]) if status else None),
+        "settings": system.settings(settings),
         "keys": system.keys(folder, settings),
         "address": system.address(settings, interface, status),
         "clock": system.clock(),
@@ -68,9 +69,14 @@ def examine(folder: Path, settings: config.Config) -> Iterator[Finding]:
         try:
             yield from check
         except UserError as error:
-            cause, _, remedy = str(error).rpartition(": ")
-            yield Finding(name, "no-go", cause, remedy)
+            yield Finding(name, "no-go", *_cause_and_remedy(str(error)))
         except PermissionError:
             yield Finding(name, "no-go", "not allowed to check", "run with sudo")
         except (OSError, ValueError) as error:
             yield Finding(name, "no-go", f"cannot be checked ({error})", "check config.toml, the keys and the cables")
+
+
+def _cause_and_remedy(message: str) -> tuple[str, str]:
+    """The remedy follows the last colon or semicolon."""
+    at = max(message.rfind(": "), message.rfind("; "))
+    return (message[:at], message[at + 2 :]) if at > 0 else (message, "")

@@ -100,6 +100,22 @@ def test_keys_of_another_drone_are_no_go(fleet):
         list(system.keys(fleet.drone(1), config.load(fleet.drone(1))))
 
 
+@pytest.mark.parametrize(
+    ("text", "cause", "remedy"),
+    [
+        ('router = "Measured"', "no router 'Measured'", "set `router`"),
+        ('models = "mine"', "hedgehop.json: No such file", "make it again"),
+        ("[station.console]\nprot = 80", "unknown field `prot`", "correct that setting"),
+    ],
+)
+def test_settings_that_would_stop_the_start_are_no_go(fleet, text, cause, remedy):
+    with (fleet.station / "config.toml").open("a") as file:
+        file.write(text)
+    report = json.loads(isolated("sh", "-ec", f"{LINK}; {HEDGEHOP} doctor {fleet.station} --json || true"))
+    (finding,) = problems(report).values()
+    assert cause in finding["found"] and finding["remedy"].startswith(remedy)
+
+
 def test_a_runtime_that_crashes_does_not_take_doctor_with_it(tmp_path, monkeypatch):
     (tmp_path / "onnxruntime.py").write_text("import os, signal; os.kill(os.getpid(), signal.SIGKILL)")
     monkeypatch.syspath_prepend(tmp_path)
