@@ -21,13 +21,15 @@ FORGET_PEER_S = 30  # its own default is 300
 class Radio(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     version: Literal[1] = 1
     mode: Literal["mesh", "adhoc", "ethernet"] = "mesh"
-    country: Annotated[str, msgspec.Meta(pattern=r"^([A-Z]{2}|00)\Z")] = WORLD
+    country: str = WORLD
     channel: int = 6
     multicast_mbps: Literal[6, 9, 12, 18, 24, 36, 48, 54] = 12  # so that a beacon reaches no further than data
     # The longest link, which sets how long a sender waits for an acknowledgement. 0 leaves that to the driver.
     distance_m: Annotated[int, msgspec.Meta(ge=0, le=114_750)] = 0
 
     def __post_init__(self) -> None:
+        if not re.fullmatch(f"[A-Z]{{2}}|{WORLD}", self.country):
+            raise ValueError(f"`country` must be two capital letters, such as DE, not {self.country[:40]!r}")
         if self.channel not in CHANNELS:
             raise ValueError("`channel` must be 1 to 13, or every fourth of 36 to 48 or 149 to 165")
         if self.country == WORLD and self.channel > 11:

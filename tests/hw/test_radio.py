@@ -46,7 +46,8 @@ def test_reading_iw():
         ('mode = "ethernet"', "port named"),
         ("channel = 36", "needs a `country`"),
         ('country = "DE"\nchannel = 52', "`channel` must be"),
-        ('country = "Germany"', "country"),
+        ('country = "Germany"', "two capital letters"),
+        ('country = "de"', "two capital letters"),
         ("chanel = 1", "chanel"),
     ],
 )
