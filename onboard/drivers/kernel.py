@@ -31,7 +31,7 @@ class Journal(msgspec.Struct):
     boot: str
     interface: str
     sysctls: dict[str, str] = {}
-    had_address: bool | None = None
+    had_address: bool | None = None  # None until we have tried to add it
     version: int = 1
 
 
@@ -84,7 +84,7 @@ class Kernel:
         with contextlib.suppress(OSError):
             self._sweep()
         link = self._netlink.link(self._interface)
-        if link and not self._journal.had_address:
+        if link and self._journal.had_address is False:
             with contextlib.suppress(OSError):
                 self._netlink.remove(rtnetlink.address(link.ifindex, self._address))
         self._fence.take_down()

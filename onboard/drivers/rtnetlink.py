@@ -23,7 +23,7 @@ _ADDRESS = struct.Struct("=BBBBi")  # family, prefix length, flags, scope, index
 _ROUTE = struct.Struct("=BBBBBBBBI")  # family, two prefix lengths, TOS, table, protocol, scope, type, flags
 _NEIGHBOUR = struct.Struct("=BxxxiHBB")  # family, index, state, flags, type
 _IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_MTU = 1, 3, 4
-_IFA_LOCAL = 2
+_IFA_ADDRESS, _IFA_LOCAL = 1, 2
 _RTA_DST, _RTA_OIF, _RTA_GATEWAY, _RTA_PRIORITY, _RTA_PREFSRC = 1, 4, 5, 6, 7
 _FRA_DST, _FRA_SRC, _FRA_IIFNAME, _FRA_GOTO, _FRA_PRIORITY = 1, 2, 3, 4, 6
 _TABLE = 15  # RTA_TABLE and FRA_TABLE alike
@@ -55,7 +55,6 @@ class Entry(NamedTuple):
 class Route(NamedTuple):
     destination: IPv4Network
     ifindex: int | None
-    gateway: str | None
     ours: bool
     entry: Entry
 
@@ -69,7 +68,9 @@ class Rule(NamedTuple):
 
 
 def address(ifindex: int, ip: str) -> Entry:
-    return Entry(_NEW_ADDRESS, _ADDRESS.pack(socket.AF_INET, 32, 0, 0, ifindex) + _ip(_IFA_LOCAL, ip))
+    """Without IFA_ADDRESS, a removal would take the first such address, whatever its prefix length."""
+    header = _ADDRESS.pack(socket.AF_INET, 32, 0, 0, ifindex)
+    return Entry(_NEW_ADDRESS, header + _ip(_IFA_LOCAL, ip) + _ip(_IFA_ADDRESS, ip))
 
 
 def neighbour(ifindex: int, ip: str, mac: bytes) -> Entry:
@@ -153,8 +154,8 @@ def watch_interfaces() -> socket.socket:
 
 
 class Rtnetlink(netlink.Netlink):
-    def __init__(self, opened: socket.socket | None = None) -> None:
-        super().__init__(netlink.ROUTE, opened)
+    def __init__(self) -> None:
+        super().__init__(netlink.ROUTE)
 
     def add(self, entry: Entry) -> bool:
         """False if it was there already."""
@@ -194,8 +195,7 @@ class Rtnetlink(netlink.Netlink):
                 ip = socket.inet_ntoa(found.get(_RTA_DST, bytes(4)))
                 ifindex = number(found[_RTA_OIF]) if _RTA_OIF in found else None
                 entry = Entry(_NEW_ROUTE, _route(ip, length, kind))
-                gateway = socket.inet_ntoa(found[_RTA_GATEWAY]) if _RTA_GATEWAY in found else None
-                yield Route(IPv4Network((ip, length)), ifindex, gateway, protocol == PROTOCOL, entry)
+                yield Route(IPv4Network((ip, length)), ifindex, protocol == PROTOCOL, entry)
 
     def addresses(self, ifindex: int) -> Iterator[IPv4Interface]:
         for reply in self._dump(_NEW_ADDRESS, _ADDRESS):

@@ -49,6 +49,8 @@ class Tun:
                 packet = os.read(self._device, 65535)
             except BlockingIOError:
                 return
+            except OSError as error:
+                raise UserError(f"{TUN_NAME} has been removed ({error.strerror}): start the agent again") from error
             if len(packet) >= _IPV4_HEADER_BYTES and packet[0] >> 4 == 4 and packet[16] < 224:  # unicast IPv4
                 yield packet[18] << 8 | packet[19], packet
 

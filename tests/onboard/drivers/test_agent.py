@@ -310,6 +310,37 @@ def test_a_start_that_fails_late_leaves_nothing_behind(line, tmp_path):
     assert left == line.untouched[3]
 
 
+@pytest.mark.parametrize("length", [16, 32])
+@pytest.mark.parametrize("refused", [False, True])
+def test_a_mesh_address_that_the_machine_already_had_is_left_as_it_was(line, length, refused):
+    drone = line.machines[3]
+    assert line.agents[3].stop() == 0
+    drone.shell(f"ip address add 10.77.0.3/{length} dev wlan0")
+    if refused:
+        drone.shell("ip route add 10.77.9.0/24 dev lo")
+    try:
+        before = drone.shell(*SNAPSHOT)
+        line.start(3)
+        if refused:
+            assert line.agents[3].wait() == 1 and "lies inside" in line.agents[3].last_output()
+        else:
+            line.settle()
+            assert line.agents[3].stop() == 0
+        assert drone.shell(*SNAPSHOT) == before
+    finally:
+        drone.shell("ip -4 address flush dev wlan0", "ip route flush 10.77.9.0/24")
+        line.start(3)
+
+
+def test_the_removal_of_the_tun_device_ends_the_agent_with_one_line(line):
+    drone, agent = line.machines[3], line.agents[3]
+    drone.shell("ip link delete hedgehop0")
+    code, left = agent.wait(), drone.shell(*SNAPSHOT)
+    line.start(3)
+    assert (code, left) == (1, line.untouched[3])
+    assert "hedgehop0 has been removed" in agent.last_output() and "Traceback" not in agent.log.read_text()
+
+
 def test_a_restart_clears_up_after_a_crash_and_a_clean_exit_restores_everything(line):
     relay = line.machines[2]
     line.agents[2].stop(signal.SIGKILL)
