@@ -149,6 +149,8 @@ class KeptPort:
                 self._connect(now)
             except OSError as error:
                 self._fail(error)
+            except UserError as error:  # it refuses a start, but must not end a flight's routing
+                self.failure = str(error)
 
     def close(self) -> None:
         if self._port:

@@ -80,7 +80,7 @@ def test_tcp_waits_for_the_autopilot_and_reconnects_after_a_close_or_a_silence(p
             with rig.until(server.accept)[0] as second:
                 second.setblocking(False)
                 rig.exchange(second.send, second.recv)
-                monkeypatch.setattr(driver, "SILENCE_S", 0.05)
+                monkeypatch.setattr("onboard.drivers.port.SILENCE_S", 0.05)
                 rig.until(server.accept)[0].close()
 
 
@@ -97,6 +97,15 @@ def test_a_serial_device_may_appear_late_and_be_unplugged(tmp_path):
             rig.exchange(lambda data, fd=ours: os.write(fd, data), lambda size, fd=ours: os.read(fd, size))
             device.unlink()
             os.close(ours), os.close(theirs)
+
+
+def test_a_late_device_that_refuses_the_baud_rate_does_not_end_the_loop(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise ValueError("Failed to set custom baud rate")
+
+    with contextlib.closing(Rig(f"{tmp_path}/ttyUSB0:57601")) as rig:
+        monkeypatch.setattr("serial.Serial", refuse)
+        rig.until(lambda: "cannot run at 57601 baud" in rig.autopilot.status(0)["error"])
 
 
 @pytest.mark.parametrize(
