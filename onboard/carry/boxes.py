@@ -68,10 +68,10 @@ class Outbox:
         """The names of the files that programs have put in the outbox."""
         return [name for name in self._shelf.names(OUTBOX) if not name.lower().endswith(UNFINISHED)]
 
-    def free(self) -> int:
-        """Room for more originals. Copies carried for others give way to them."""
+    def free(self, incoming: int = 0) -> int:
+        """Room to seal more originals, once `incoming` bytes are on the disk. Carried copies give way to them."""
         sizes = [sealed_size(self._shelf.size(self.path(token)) or 0) for token in self.tokens()]
-        return min(self._capacity - sum(sizes), self._shelf.room()) if len(sizes) < MAX_BUNDLES else 0
+        return min(self._capacity - sum(sizes), self._shelf.room() - incoming) if len(sizes) < MAX_BUNDLES else 0
 
     def accept(self, path: str, token: str, order: Order) -> None:
         self._shelf.sync(path)

@@ -16,7 +16,7 @@ from onboard.carry.giver import Giver
 from onboard.carry.keys import Keys
 from onboard.carry.policy import MAX_KNOWN, Carrier, Sighting
 from onboard.carry.shelf import Shelf
-from onboard.carry.store import Store
+from onboard.carry.store import Held, Store
 from onboard.carry.taker import Taker
 from onboard.errors import Rejected
 from onboard.routing.wire import Motion
@@ -131,18 +131,22 @@ class Courier:
                 carrier.see(node, Sighting.of(motion.place, motion.velocity, now))
 
     def _tidy(self, now: float) -> None:
-        """Also finishes what a power cut or a disk error interrupted."""
-        for bundle, held in list(self.store.held.items()):
-            if held.whole and held.header.destination == self.carrier.node:
-                try:
-                    self._ends.deliver(held)
-                except Rejected:
-                    self.store.drop(held, "unreadable")
-            elif self.store.receipt(bundle):
-                self._ends.close(held, "cleared")
-            elif now >= held.copy.expires_at:
-                self._ends.close(held, "expired")
+        """A bundle that meets a disk error must not hold up those behind it."""
+        for held in list(self.store.held.values()):
+            self._guarded(self._settle, held, now)
         self.store.keep_time(now)
+
+    def _settle(self, held: Held, now: float) -> None:
+        """Also finishes what a power cut or a disk error interrupted."""
+        if held.whole and held.header.destination == self.carrier.node:
+            try:
+                self._ends.deliver(held)
+            except Rejected:
+                self.store.drop(held, "unreadable")
+        elif self.store.receipt(held.copy.id):
+            self._ends.close(held, "cleared")
+        elif now >= held.copy.expires_at:
+            self._ends.close(held, "expired")
 
     def _act(self, peer: int, payload: bytes, now: float) -> None:
         match message := wire.decode(payload):

@@ -80,8 +80,9 @@ class Store:
         self._clock_due = now + CLOCK_SAVE_S
         for record in records:
             self._restore(record)
+        kept = {bundle.hex() for bundle in self.held}
         for name in names:
-            if "." in name and name.partition(".")[0] not in {bundle.hex() for bundle in self.held}:
+            if "." in name and name.partition(".")[0] not in kept:
                 shelf.remove(f"{FOLDER}/{name}")
 
     def _read_clock(self) -> int:
@@ -117,13 +118,15 @@ class Store:
     def receipt(self, bundle: bytes) -> bytes | None:
         return self.arrived.receipts.get(bundle) or self.heard.receipts.get(bundle)
 
-    def make_room(self, copy: Copy, *, insist: bool) -> bool:
-        """Drop what the policy says so that a copy fits, or nothing if it would not."""
+    def make_room(self, copy: Copy, *, insist: bool, spare: int = 0) -> bool:
+        """Drop what the policy says so that a copy fits and leaves `spare` bytes of disk, or nothing if it cannot."""
         promised = sum(held.header.size - held.have for held in self.held.values())
-        free = min(self.capacity - self.used, self.shelf.room() - promised)
+        free = min(self.capacity - self.used, self.shelf.room() - promised - spare)
         if len(self.held) >= MAX_BUNDLES:
             free = min(free, copy.size - 1)
-        victims = policy.victims((held.copy for held in self.held.values()), copy, free, insist=insist)
+        # One whose receipt we have given is on its way into the inbox, and its source will not send it again.
+        copies = (held.copy for bundle, held in self.held.items() if bundle not in self.arrived.receipts)
+        victims = policy.victims(copies, copy, free, insist=insist)
         for victim in victims or ():
             self.drop(self.held[victim.id], "evicted")
         return victims is not None

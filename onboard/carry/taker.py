@@ -112,7 +112,8 @@ class Taker:
         if no_turn or any(transfer.held is held for transfer in self._transfers.values()):
             return Verdict.LATER
         if held is None:
-            if not self._store.make_room(granted, insist=ours):
+            to_open = header.size if ours else 0  # the file is written out beside its sealed copy
+            if not self._store.make_room(granted, insist=ours, spare=to_open):
                 self._counters["no_room"] += 1
                 return Verdict.NO
             self._store.save(held := Held(header, copy_of(header, granted.expires_at, share=0.0)), now)

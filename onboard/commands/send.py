@@ -63,7 +63,7 @@ def _queue(folder: Path, file: Path, order: boxes.Order, capacity: int) -> int:
     outbox = boxes.Outbox(shelf, capacity)
     with file.open("rb") as content, (folder / "keys/node.key").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # sends take turns at the draft, and at the last of the room
-        if sealed_size(size) > (free := outbox.free()):
+        if sealed_size(size) > (free := outbox.free(incoming=size)):
             raise UserError(
                 f"the carry store is full: {file.name} needs {sealed_size(size):,} bytes and {max(free, 0):,} are free;"
                 " wait for deliveries, free the disk, or raise `store_mb` under [carry] in config.toml"

@@ -235,6 +235,42 @@ def test_a_file_that_the_agent_may_not_read_holds_up_no_other(swarm, caplog):
     assert caplog.text.count("cannot be sent") == 1
 
 
+def test_a_file_that_the_inbox_cannot_take_is_kept_and_holds_up_no_expiry(make_swarm):
+    swarm = make_swarm(capacity=3000)
+    shelf = swarm.shelves[2]
+
+    def move(path, target):
+        if target.startswith("inbox/"):
+            raise PermissionError
+        return MemoryShelf.move(shelf, path, target)
+
+    shelf.move = move
+    stuck = swarm.send(1, 1000, destination=2)
+    swarm.run(2, PICK_UP)
+    own = swarm.send(2, 1000, life_s=5)
+    swarm.run(10)
+    assert swarm.files(2, boxes.UNDELIVERED) == {"photo.jpg": own}
+    swarm.run(2, PICK_UP)
+    assert not swarm.shelves[1].boxes, "its source has the receipt, and has let the original go"
+    swarm.send(2, 2500)  # would push out any copy that may be dropped
+    swarm.run(2)
+    del shelf.move
+    swarm.run(2)
+    assert swarm.files(2, "inbox/1") == {"photo.jpg": stuck}
+
+
+def test_a_destination_takes_a_file_only_with_the_disk_space_to_open_it(swarm):
+    content = swarm.send(1, 10_000)
+    swarm.shelves[STATION].room = swarm.shelves[2].room = lambda: 15_000
+    swarm.run(2, PICK_UP)
+    swarm.run(2, DIRECT)
+    assert swarm.held(2)[0].whole, "a carrier needs room for the sealed copy alone"
+    assert not swarm.shelves[STATION].boxes and swarm.couriers[STATION].counters["no_room"] == 1
+    swarm.shelves[STATION].room = lambda: 21_000
+    swarm.run(12, DIRECT)
+    assert swarm.files(STATION, "inbox/1") == {"photo.jpg": content}
+
+
 @pytest.mark.parametrize("how", DAMAGE)
 @pytest.mark.parametrize("victim", ["clock-1", ".record", ".body"])
 def test_a_file_arrives_whichever_state_file_of_its_source_is_damaged(swarm, victim, how):

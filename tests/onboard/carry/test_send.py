@@ -34,6 +34,12 @@ def test_send_queues_a_copy_until_the_store_is_full(drone, capsys):
     assert (drone / outbox.path(token)).read_bytes() == (drone.parent.parent / "photo.jpg").read_bytes()
 
 
+@pytest.mark.parametrize(("room", "code"), [(100_000, 1), (121_000, 0)])
+def test_send_needs_disk_space_for_the_original_and_for_its_sealed_copy(drone, monkeypatch, room, code):
+    monkeypatch.setattr(DiskShelf, "room", lambda _: room)
+    assert send(drone) == code
+
+
 @pytest.mark.parametrize(
     ("flags", "name", "cause"),
     [
