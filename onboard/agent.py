@@ -205,8 +205,7 @@ class Agent:
         """MQTT starts only now, since the first thing that it brings is weights for the models."""
         self.loop.unwatch(trial)
         try:
-            if not trial.passed():
-                raise UserError("onnxruntime does not work on this machine: install another version of it")
+            trial.require()
             self.node.load_models(time.monotonic())
         except UserError as error:
             log.warning("routing on measurements alone, because %s", error)

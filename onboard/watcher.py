@@ -14,7 +14,6 @@ from onboard.drivers.loop import Loop
 from onboard.drivers.runtime import RuntimeTrial
 from onboard.drivers.status import StatusSocket
 from onboard.drivers.store import Store
-from onboard.errors import UserError
 from onboard.foresight import Foresight
 from onboard.host import Flow
 from onboard.node import Node
@@ -75,8 +74,7 @@ class Watcher(Agent):
         folder, config, keep = self._folder, self._config, self._opened.enter_context
         interface, identity = self._identify()
         with closing(RuntimeTrial()) as trial:
-            if not trial.passed():
-                raise UserError("onnxruntime does not work on this machine: install another version of it")
+            trial.require()
         self.loop = loop = keep(closing(Loop(lambda _: None)))
         keep(loop.stopping_on_signals())
         self.requests = keep(closing(StatusSocket(folder, loop)))

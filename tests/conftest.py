@@ -13,6 +13,16 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason="set HEDGEHOP_ARDUCOPTER to an ArduCopter SITL binary"))
 
 
+@pytest.fixture(scope="session")
+def pristine_fleet(tmp_path_factory):
+    """The folder of a fleet of three drones. Tests work on copies of it."""
+    from groundstation.fleet import Fleet  # here, so that tests of the base install need no extra
+
+    folder = tmp_path_factory.mktemp("fleet")
+    Fleet(folder).init(3, "10.77.0.0/16")
+    return folder
+
+
 @pytest.fixture
 def eventually():
     def wait(condition, seconds=60):

@@ -21,6 +21,7 @@ from training import lstm
 from training.qls import INPUT_GAIN
 
 OPSET, IR_VERSION = 17, 8  # old enough for every onnxruntime that we support
+ONNX_GATES = [0, 3, 1, 2]  # of an LSTM: torch's are i f g o, ONNX's i o f g
 
 
 class Graph:
@@ -78,8 +79,8 @@ def _lstm(graph: Graph, inputs: str, flat: str) -> str:
     hidden, shapes, order, at = lstm.HIDDEN, [], [], 0
     for width in (lstm.COLUMNS.shape[1], *[hidden] * (lstm.LAYERS - 1)):
         shapes += [(1, 4 * hidden, width), (1, 4 * hidden, hidden), (1, 8 * hidden)]
-        for size in (hidden * width, hidden * hidden, hidden, hidden):  # torch's gates are i f g o, ONNX's i o f g
-            order.append(at + np.arange(4 * size).reshape(4, -1)[[0, 3, 1, 2]].ravel())
+        for size in (hidden * width, hidden * hidden, hidden, hidden):
+            order.append(at + np.arange(4 * size).reshape(4, -1)[ONNX_GATES].ravel())
             at += 4 * size
     order.append(at + np.arange(hidden + 1))
     parts = graph.unflatten(graph.op("Gather", flat, np.concatenate(order)), [*shapes, (1, hidden), (1,)])

@@ -6,14 +6,13 @@ from torch import nn
 
 from onboard.links.batman import HISTORY, WINDOW
 from onboard.links.experts import Floats
-from training.export import Graph
+from training.export import ONNX_GATES, Graph
 from training.optimisers import Adam
 
 HIDDEN, LAYERS = 8, 2
 EPOCHS, RATE = 10, 0.01  # as published
 BATCH = 128  # the paper's 5 suits its 50 samples
 GAIN = 8.0  # the best route's TQ is 0.5 now, and the differences that matter are small
-ONNX_GATES = [0, 3, 1, 2]  # torch's are i f g o, ONNX's i o f g
 
 
 class Picker(nn.Module):

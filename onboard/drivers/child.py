@@ -1,4 +1,4 @@
-"""A process that the station keeps running, and that dies when the station does."""
+"""A process that the agent or the station keeps running, and that dies with it."""
 
 import logging
 import subprocess

@@ -6,6 +6,8 @@ import resource
 import signal
 import warnings
 
+from onboard.errors import UserError
+
 TRIAL_S = 20  # a cold SD card is slow
 
 
@@ -40,6 +42,10 @@ class RuntimeTrial:
         if self._works is None:
             self._works = os.waitpid(self._child, 0)[1] == 0
         return self._works
+
+    def require(self) -> None:
+        if not self.passed():
+            raise UserError("onnxruntime does not work on this machine: install another version of it")
 
     def close(self) -> None:
         if self._works is None:

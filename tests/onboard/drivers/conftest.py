@@ -6,17 +6,10 @@ import pytest
 from groundstation.fleet import Fleet
 
 
-@pytest.fixture(scope="session")
-def three_drones(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("drones")
-    Fleet(folder).init(3, "10.77.0.0/16")
-    return folder
-
-
 @pytest.fixture
-def fleet(three_drones, tmp_path):
+def fleet(pristine_fleet, tmp_path):
     """Its path is too long for the address of a Unix socket."""
-    return Fleet(shutil.copytree(three_drones, tmp_path / ("a long name " * 10)))
+    return Fleet(shutil.copytree(pristine_fleet, tmp_path / ("a long name " * 10)))
 
 
 @pytest.fixture
