@@ -31,7 +31,7 @@ class Store:
         self._closing = False
         try:
             folder.mkdir(mode=0o700, exist_ok=True)
-            for draft in folder.glob(".*.draft"):  # left by a power cut
+            for draft in (*folder.glob(".*.draft"), *folder.glob("*/.*.draft")):  # left by a power cut
                 draft.unlink(missing_ok=True)
         except OSError as error:
             raise UserError(f"cannot write to {folder} ({error.strerror}): make it a writable folder") from error

@@ -64,7 +64,11 @@ def open_session(graph: bytes) -> Any:
     options.intra_op_num_threads = options.inter_op_num_threads = 1  # idle threads spin
     options.enable_cpu_mem_arena = False
     options.log_severity_level = 3
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    try:
+        return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its errors share no narrower base
+        cause = " ".join(str(error).split())
+        raise UserError(f"onnxruntime cannot load a model ({cause}); {_REMEDY}") from None
 
 
 class Experts:

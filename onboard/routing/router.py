@@ -99,7 +99,8 @@ class Router:
         link.gone, link.heard = True, 0
         self.table.forget(link.node, reason, now)
         del self.links[link.node]
-        self.by_mac.pop(link.mac, None)
+        if self.by_mac.get(link.mac) is link:  # its radio may be back already, under another id
+            del self.by_mac[link.mac]
         self._mesh.set_neighbour(link.node, None)
 
     def poll(self, now: float) -> bool:

@@ -3,6 +3,7 @@
 import pytest
 
 from onboard.host import STATION
+from onboard.routing.timers import LINK_MEMORY_S
 from sitl.scenario import Scenario
 from sitl.sim.simulator import Simulator
 
@@ -62,3 +63,13 @@ def test_a_goodbye_moves_traffic_at_once():
     machine.cut_power()
     simulator.run_until(simulator.clock.now + 0.5)
     assert relays(simulator) == RELAYS - {leaving}
+
+
+def test_a_radio_that_returns_under_another_id_keeps_its_signal_levels():
+    simulator = diamond(0, "hedgehop")
+    watcher, renamed = simulator.nodes[0].router, simulator.nodes[2].router
+    mac = simulator.world.macs[1]
+    simulator.machines[1].cut_power()
+    watcher.by_mac[mac] = successor = watcher.links[renamed.node]
+    simulator.run_until(simulator.clock.now + LINK_MEMORY_S + 1)
+    assert 1 not in watcher.links and watcher.by_mac[mac] is successor

@@ -75,3 +75,11 @@ def test_an_onnxruntime_that_crashes_on_import_is_survived(tmp_path, source, wor
     (tmp_path / "onnxruntime.py").write_text(source)
     trial = "from onboard.drivers.runtime import RuntimeTrial; print(RuntimeTrial().passed())"
     assert subprocess.check_output([sys.executable, "-c", trial], cwd=tmp_path, text=True) == f"{works}\n"
+
+
+def test_drafts_that_a_power_cut_left_in_the_carry_store_are_removed(tmp_path):
+    (tmp_path / "carry").mkdir()
+    for name in ".clock.x.draft", "clock":
+        (tmp_path / "carry" / name).touch()
+    store.Store(tmp_path).close()
+    assert [path.name for path in (tmp_path / "carry").iterdir()] == ["clock"]

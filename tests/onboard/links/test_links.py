@@ -70,6 +70,11 @@ def test_a_damaged_model_is_named(tmp_path, name, content, cause):
         read_model(tmp_path, "hedgehop", FEATURES)
 
 
+def test_a_graph_that_onnxruntime_rejects_is_named():
+    with pytest.raises(UserError, match="cannot load a model"):
+        Experts(read_model(None, "hedgehop", FEATURES)[0], b"not a graph")
+
+
 def test_a_model_for_other_features_is_refused():
     with pytest.raises(UserError, match="another version"):
         read_model(None, "hedgehop", FEATURES[::-1])

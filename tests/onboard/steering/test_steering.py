@@ -107,6 +107,7 @@ def test_without_feasibility_the_loops_are_counted(any_hop, monkeypatch):
 
 @pytest.mark.parametrize("sharing", ["distil", "average"])
 def test_what_a_controller_learns_reaches_a_drone_that_cannot_train(sharing, monkeypatch):
+    pytest.importorskip("torch")
     monkeypatch.setattr("training.steering.STEPS_PER_PICTURE", 50)
     config = replace(DEFAULTS, station={"domains": {"steering": True, "sharing": sharing}})
     simulator = detour(Simulator(Scenario(learners=1, **DETOUR | {"video_kbps": 300}), config=config))
