@@ -20,7 +20,7 @@ def run(args: argparse.Namespace) -> None:
     bench = runner.find(args.name)
     parser = args.parser_class(prog=f"hedgehop bench {args.name}", description=bench.__doc__)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.add_argument("--seeds", type=_count, default=DEFAULT_SEEDS, metavar="N", help="seeds to run for each case")
+    parser.add_argument("--seeds", type=_count, default=DEFAULT_SEEDS, metavar="N", help="(default: %(default)s)")
     parser.add_argument("--out", type=Path, metavar="DIR", help="keep each result here, and resume from those it holds")
     parser.add_argument("--jobs", type=_count, metavar="N", help="cases at once (one a core; one if in real time)")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run the cases on this Dask cluster")
