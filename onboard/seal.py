@@ -21,6 +21,7 @@ SESSION_BYTES = 8
 LANES = 16  # a network may reorder traffic classes, so each has its own replay counter
 MAX_DATAGRAM = 1472
 ECHO_ROUND_TRIP_S = 0.25  # an echo must be this fresh, which also bounds the error of every age
+LEAP_S = ECHO_ROUND_TRIP_S + 0.05
 CLOCK_DRIFT = 2e-4  # twice what two cheap crystals differ by
 MAX_PEERS = 2048
 MAX_OWED = 256
@@ -105,7 +106,8 @@ class Channel:
             put(self._peers, sender, peer, MAX_PEERS)
             known = peer
         least = min(offset, peer.offset + CLOCK_DRIFT * (now - peer.offset_at))
-        if peer is not known or offset - least > self._max_age_s:
+        # No datagram is that much quicker than the proof: a clock has leapt or slept, so its age is unknown.
+        if peer is not known or offset - least > self._max_age_s or peer.offset - offset > LEAP_S:
             self._owe(session, offset, now, want=True)
             self.hurried |= known is not None
             raise Rejected("stale" if peer is known else "unproved")

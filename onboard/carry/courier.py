@@ -74,6 +74,7 @@ class Courier:
 
     def look(self, view: View, now: float) -> None:
         """To be called after each hello, or once a second while idle."""
+        self.store.pass_time(now)
         self._observe(view, now)
         if now >= self._scan_at:
             self._scan_at = now + SCAN_S
@@ -82,6 +83,7 @@ class Courier:
         self._guarded(self._giver.tick, view.routed, view.neighbours, now)
 
     def receive(self, peer: int, payload: bytes, now: float) -> None:
+        self.store.pass_time(now)
         self._guarded(self._act, peer, payload, now)
 
     def status(self, now: float) -> dict[str, Any]:

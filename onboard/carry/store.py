@@ -19,6 +19,7 @@ from onboard.errors import Rejected
 FOLDER = "state/carry"
 CLOCK = f"{FOLDER}/clock-1"
 CLOCK_SAVE_S = 30.0  # a power cut adds at most this to a bundle's life, besides the time without power
+LEAP_S = 60.0  # between two calls, which come about once a second
 MAX_HEARD = 4096  # receipts of other machines
 MAX_ARRIVED = 65_536  # our own, by which a bundle arrives only once
 
@@ -77,7 +78,7 @@ class Store:
         names = shelf.names(FOLDER)
         records = [record for name in names if name.endswith(".record") and (record := self._read(name))]
         self._started = now - max([self._read_clock(), *(record.saved_at for record in records)])
-        self._clock_due = now + CLOCK_SAVE_S
+        self._clock_due, self._ran_at = now + CLOCK_SAVE_S, now
         for record in records:
             self._restore(record)
         kept = {bundle.hex() for bundle in self.held}
@@ -151,6 +152,14 @@ class Store:
         self.shelf.remove(held.path)
         del self.held[held.copy.id]
         self._counters[reason] += 1
+
+    def pass_time(self, now: float) -> None:
+        """A leap of the machine's clock is not time that the store has run, and expires nothing."""
+        gap_s, self._ran_at = now - self._ran_at, now
+        if gap_s > LEAP_S:
+            self._started += gap_s
+            for held in self.held.values():
+                held.copy.expires_at += gap_s
 
     def keep_time(self, now: float) -> None:
         if self.held and now >= self._clock_due:

@@ -35,17 +35,18 @@ class Router:
         self._channel = Channel(key, node, rng.randbytes(SESSION_BYTES), now, timers.MAX_AGE_S)
         self._prober = Prober(self.table, self._ask, self._on_no_answer)
         self._hellos = self._reported = 0
-        self._slot = self._hello_at = self.deadline = now + rng.uniform(0, timers.HELLO_S)
+        self.deadline = now
+        self._slot = self._hello_at = now + rng.uniform(0, timers.HELLO_S)
         self._urgent_at = self._silence_at = math.inf
         self._tokens, self._call_tokens = timers.URGENT_BURST, timers.CALL_BURST
-        self._release_at, self._allowed_at = now + timers.HOLD_DOWN_S, now
+        self._release_at, self._called_at = now + timers.HOLD_DOWN_S, math.inf
 
     def _allow_for_leap(self, now: float) -> None:
-        """Being this late may be a leap of the clock, which must not cut the hold-down short."""
-        late_s = now - max(self.deadline, self._allowed_at)
-        if self._hellos and self._release_at < math.inf and late_s > timers.HELLO_JITTER_S:
-            self.table.held_until = self._release_at = self._release_at + late_s
-            self._allowed_at = now
+        """Being late may be a leap of the clock, which must not cut the hold-down short. Start-up time does count."""
+        if self._release_at < math.inf:
+            if (late_s := now - max(self.deadline, self._called_at)) > timers.HELLO_JITTER_S:
+                self.table.held_until = self._release_at = self._release_at + late_s
+            self._called_at = now
 
     def receive(self, datagram: bytes, now: float) -> None:
         self._allow_for_leap(now)

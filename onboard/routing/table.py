@@ -279,7 +279,9 @@ class Table:
                 route.best = None
             recent = self._talked_s - route.finite_at < self._offer_timeout_s
             return (route.destination, best[0], INFINITY) if best and recent else None
-        number = route.offers[route.via][0]
+        number, metric = route.offers[route.via][0], route.metric
+        if best and newer(best[0], number):  # the offer was overtaken on its way, and proves nothing of our number
+            metric = max(metric, best[1])
         answers = route.asked is not None and not newer(route.asked, number)
         if answers:
             route.asked = None
@@ -289,7 +291,7 @@ class Table:
         # While a cheaper path is not feasible, our number stands still, so that the path's number overtakes it.
         if best and not (newer(number, best[0]) and (answers or not route.waiting)):
             number = best[0]
-        if best is None or number != best[0] or route.metric < best[1]:
-            route.best = (number, route.metric)
+        if best is None or number != best[0] or metric < best[1]:
+            route.best = (number, metric)
         route.advertised, route.finite_at = route.metric, self._talked_s
-        return route.destination, number, route.metric
+        return route.destination, number, metric

@@ -78,6 +78,13 @@ def test_a_peer_whose_clock_stood_still_is_proved_again(pair):
     assert b.open(with_echo, 62.02).sent_at == pytest.approx(62.02)
 
 
+def test_after_our_own_sleep_an_old_datagram_does_not_pass_for_new(pair):
+    a, b = pair  # b was suspended for a minute, and this one was under way for 5 s
+    assert reason(b, a.seal(b"", 57.0), 2.0) == "stale"
+    assert reason(a, b.seal(b"", 2.01), 62.01) == "stale"
+    assert b.open(a.seal(b"", 62.02), 2.02).sent_at == pytest.approx(2.02)
+
+
 def test_strangers_clones_and_our_own_broadcasts(pair):
     a, _ = pair
     assert reason(a, channel(2, 2, key=bytes(32)).seal(b"", 2.0), 2.0) == "forged"

@@ -53,7 +53,8 @@ def test_the_trials_notice_a_file_that_is_lost_and_one_that_is_stuck(monkeypatch
     assert outcome.bundles_stuck and not outcome.bundles_lost
 
 
-def test_a_leap_of_the_clock_erases_no_promise_and_shortens_no_hold_down():
+@pytest.mark.parametrize("leap_after_s", [0.001, 0.5])  # before its first hello, and after
+def test_a_leap_of_the_clock_erases_no_promise_and_shortens_no_hold_down(leap_after_s):
     simulator = Simulator(Scenario(router="measured", flight="chain", drones=2, videos=0), ground=False)
     simulator.run_until(5)
     relay, far = simulator.machines[1:]
@@ -66,7 +67,7 @@ def test_a_leap_of_the_clock_erases_no_promise_and_shortens_no_hold_down():
     simulator.run_until(15)
     far.cut_power()
     far.start()
-    simulator.run_until(15.5)
+    simulator.run_until(15 + leap_after_s)
     far.jump_clock(3600)
     simulator.run_until(15 + timers.HOLD_DOWN_S - timers.HELLO_S - 2 * timers.HELLO_JITTER_S)
     assert STATION not in simulator.tables[2]

@@ -121,6 +121,16 @@ def test_expiry_counts_running_time_and_keeps_the_original(swarm):
     assert swarm.files(1, boxes.UNDELIVERED) == {"photo.jpg": content} and not swarm.files(1, boxes.SENDING)
 
 
+def test_a_leap_of_the_clock_expires_nothing(swarm):
+    swarm.send(1, 1000, life_s=100)
+    swarm.run(5, PICK_UP)
+    swarm.now += 86_400
+    swarm.run(90)
+    assert swarm.held(1) and swarm.held(2)
+    swarm.run(10)
+    assert not swarm.held(1) and not swarm.held(2)
+
+
 def test_own_files_push_out_carried_ones_but_not_each_other(make_swarm, caplog):
     swarm = make_swarm(capacity=25_000)
     swarm.send(2, 20_000)

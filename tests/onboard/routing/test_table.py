@@ -93,3 +93,14 @@ def test_a_node_that_does_not_relay_offers_only_itself():
     table.learn(STATION, [(STATION, 100, 0)], NOW)
     assert table.routes[STATION].via == STATION
     assert table.take_adverts(NOW, regular=True) == [(1, 1, 0)]
+
+
+def test_an_overtaken_advert_does_not_improve_our_distance():
+    """A call and a beacon can pass each other. The relay's distance at number 101 stays 500, and ours must be worse."""
+    table = Table(1, lambda *_: None, 0.0)
+    table.set_costs({RELAY: 10}, NOW)
+    table.learn(RELAY, [(STATION, 101, 500)], NOW)
+    assert (STATION, 101, 510) in table.take_adverts(NOW, regular=True)
+    table.learn(RELAY, [(STATION, 100, 20)], NOW)
+    table.set_costs({RELAY: 10}, NOW)
+    assert (STATION, 101, 510) in table.take_adverts(NOW, regular=True)
