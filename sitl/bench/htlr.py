@@ -32,7 +32,7 @@ POINTS: dict[str, list[Point]] = {
 COMPARED = ("hedgehop", "htlr", "n-htlr", *BASELINES)
 REFERENCE = "htlr"
 DELIVERY, LOSS = "delivered_pct", "avoidable_loss_pct"
-PLOTTED = {DELIVERY: "Delivered (%)", "eer": "EER (J)", "delay_mean_ms": "Delay (ms)", "jitter_ms": "Jitter (ms)"}
+PLOTTED = {DELIVERY: "Delivered (%)", "eer": "EER (J for each second)", "delay_mean_ms": "Delay (ms)", "jitter_ms": "Jitter (ms)"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -81,7 +81,8 @@ def run(case: Case) -> Figures:
 def summary(results: list[tuple[Case, Figures]], args: argparse.Namespace) -> dict[str, Any]:
     runs: Runs = defaultdict(lambda: defaultdict(dict))
     for case, figures in results:
-        runs[case["drones"], case["speed"]][case["router"]][case["seed"]] = figures
+        eer = figures["eer"] and figures["eer"] / case["seconds"]  # so that runs of any length compare
+        runs[case["drones"], case["speed"]][case["router"]][case["seed"]] = figures | {"eer": eer}
     report: dict[str, Any] = {
         f"{drones} drones at {speed:g} m/s": [_row(router, routers) for router in routers]
         for (drones, speed), routers in runs.items()
