@@ -10,12 +10,11 @@ from onboard.routing.table import COST_SCALE, Table
 
 LEAST_SLS = 0.02  # a bad forecast makes a link dear, and never removes it
 
-# A large fleet loses packets to full queues more than to breaking links. So it pays more for airtime, and less heed
-# to small losses on a link whose level is known, which are mostly collisions. Its size sets how much, not a node's
-# own neighbours: if prices differed from node to node, paths would detour through the thin parts of the swarm.
+# A large fleet loses packets to full queues more than to breaking links. So it pays more for airtime. Its size
+# sets how much, not a node's own neighbours: if prices differed from node to node, paths would detour through the
+# thin parts of the swarm.
 FEW, MANY = 16, 48  # other machines
 CROWD_AIRTIME = 3.0
-CROWD_CONTRAST = 1.5
 
 
 class Policy:
@@ -40,10 +39,10 @@ class Policy:
     def costs(self, links: list[Link], own: Own) -> dict[int, int]:
         """-log SLS plus the price of airtime, by neighbour."""
         crowd = 0.0 if self.as_published else min(max((own.fleet - FEW) / (MANY - FEW), 0.0), 1.0)
-        price, plain = self.hop_cost * (1 + CROWD_AIRTIME * crowd), self._contrast()
+        price, contrast = self.hop_cost * (1 + CROWD_AIRTIME * crowd), self._contrast()
         costs = {}
         for link in links:
-            sls = 1 - math.pow(1 - link.forecast, plain if link.level is None else plain + CROWD_CONTRAST * crowd)
+            sls = 1 - math.pow(1 - link.forecast, contrast)
             costs[link.node] = round(price * link.airtime - COST_SCALE * math.log(max(sls, LEAST_SLS)))
         return costs
 
