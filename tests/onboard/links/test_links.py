@@ -98,6 +98,14 @@ def test_the_slope_of_level_with_distance_is_learned_in_flight(db_per_decade):
 
 def test_a_large_fleet_prefers_a_fast_link_with_collisions_to_a_slow_clean_one():
     fast, slow = (Link(node, b"", bytes(6), None, 0.0, 0.0, level=-70.0) for node in (1, 2))
-    fast.forecast, slow.forecast, slow.airtime = 0.97, 0.999, 4.0
+    fast.forecast, slow.forecast, slow.airtime = 0.99, 0.999, 4.0
     few, many = (learned().costs([fast, slow], Own(fleet=fleet)) for fleet in (12, 100))
     assert few[1] > few[2] and many[1] < many[2]
+
+
+@pytest.mark.parametrize("fleet", [12, 100])
+def test_a_fleet_of_any_size_prefers_two_clean_hops_to_one_that_loses_a_tenth(fleet):
+    lossy, clean = (Link(node, b"", bytes(6), None, 0.0, 0.0, level=-80.0) for node in (1, 2))
+    lossy.forecast, lossy.airtime, clean.forecast, clean.airtime = 0.9, 7.0, 0.999, 5.0
+    costs = learned().costs([lossy, clean], Own(fleet=fleet))
+    assert costs[1] > 2 * costs[2]
