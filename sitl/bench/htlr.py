@@ -32,7 +32,12 @@ POINTS: dict[str, list[Point]] = {
 COMPARED = ("hedgehop", "htlr", "n-htlr", *BASELINES)
 REFERENCE = "htlr"
 DELIVERY, LOSS = "delivered_pct", "avoidable_loss_pct"
-PLOTTED = {DELIVERY: "Delivered (%)", "eer": "EER (J for each second)", "delay_mean_ms": "Delay (ms)", "jitter_ms": "Jitter (ms)"}
+PLOTTED = {
+    DELIVERY: "Delivered (%)",
+    "eer": "EER (J for each second)",
+    "delay_mean_ms": "Delay (ms)",
+    "jitter_ms": "Jitter (ms)",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
