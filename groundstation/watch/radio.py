@@ -31,6 +31,7 @@ _STRAY = 0.1  # the share of reports that defy their level: an obstacle, a bad a
 _DELIVERY = _STRAY + (1 - 2 * _STRAY) / (1 + np.exp((_EDGES[:, None] - _BINS) / _SPREAD_DB))
 _LIKELIHOOD = np.log(np.hstack([_DELIVERY, 1 - _DELIVERY]))  # [edge, bins of deliveries then of losses]
 _PRIOR_DB = 5.0
+_ALIKE = 10  # reports of one link in a row, which say no more than one does
 _NEAR_DB = 4.0
 
 _Counts = Annotated[
@@ -67,7 +68,7 @@ class Edge:
     def fit(self) -> None:
         self.counts *= min(1, MEMORY / max(self.evidence, 1))
         prior = -(((_EDGES - self._assumed) / _PRIOR_DB) ** 2) / 2
-        self.db = float(_EDGES[np.argmax(_LIKELIHOOD @ self.counts.ravel() + prior)])
+        self.db = float(_EDGES[np.argmax(_LIKELIHOOD @ self.counts.ravel() / _ALIKE + prior)])
 
     @property
     def evidence(self) -> int:

@@ -168,8 +168,9 @@ def test_no_report_breaks_the_picture(field):
     check()
 
 
-def test_a_few_dead_links_at_a_strong_level_do_not_move_the_edge():
+@pytest.mark.parametrize(("sound", "dead"), [(150, 8), (20, 12)])  # the second, in a flight's first seconds
+def test_a_few_dead_links_at_a_strong_level_do_not_move_the_edge(sound, dead):
     radio = Radio()
-    radio.level.add([-77] * 158, [0.98] * 150 + [0.2] * 8)
+    radio.level.add([-77] * (sound + dead), [0.98] * sound + [0.2] * dead)
     radio.fit()
     assert radio.level.db == pytest.approx(-90, abs=1)
