@@ -84,8 +84,8 @@ class CarryThread:
     def _turn(self, courier: Courier) -> None:
         with contextlib.suppress(queue.Empty):
             item = self._inward.get(timeout=min(max(courier.deadline - time.monotonic(), 0), MAX_WAIT_S))
+            self._follow_directory()
             if isinstance(item, View):
-                self._follow_directory()
                 courier.look(item, now := time.monotonic())
                 self._status = courier.status(now)
             elif item:
