@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> dict[str, Any]:
     import numpy as np
 
+    from onboard.history import as_floats
     from onboard.links.htlr import INPUTS, Htlr
     from sitl.cube import cube
     from sitl.parallel import parallel_map
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     def draw(chosen: list[Any]) -> Any:
         # The first half of each drone's samples is left out: its links' histories were still filling.
         rows = np.concatenate([rows[len(rows) // 2 :] for flight in chosen for rows in flight.values()])
-        samples = rng.permutation(rows)[:SAMPLES] / np.float32(255)
+        samples = as_floats(rng.permutation(rows)[:SAMPLES])
         samples[:, INPUTS.index("energy")] = rng.random(len(samples))  # short flights see only full batteries
         return samples
 

@@ -22,6 +22,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     import numpy as np
 
     from groundstation.store import read_samples
+    from onboard.history import as_floats
     from onboard.links.learned import Learned
     from sitl import samples
     from sitl.parallel import parallel_map
@@ -39,7 +40,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     cut = round(len(rows) * (1 - HELD_OUT_SHARE))  # rows are in order of flight, so the last flights are held out
     rng = np.random.default_rng(args.seed)
     drawn = (part[rng.permutation(len(part))[:MAX_SAMPLES]] for part in (rows[:cut], rows[cut:]))
-    training, held_out = (np.divide(part, 255, dtype=np.float32) for part in drawn)
+    training, held_out = (as_floats(part) for part in drawn)
     command = f"hedgehop train qls {source} --seed {args.seed}"
     with working("training"):
         return {"out": str(args.out)} | offline.make(training, held_out, args.out, command, args.seed)
